@@ -1,0 +1,83 @@
+// Package api is the schema of everything that batchd sends or stores, with the
+// small pure functions that read it. It holds no rule of scheduling and does no I/O.
+package api
+
+//go:generate buf generate
+
+import (
+	"fmt"
+	"reflect"
+	"runtime/debug"
+	"strings"
+	"time"
+)
+
+// Format numbers the layout of the Raft log, snapshots, the history, the
+// supervisor's journal and credentials.
+const Format = 1
+
+// CheckFormat refuses stored data that a newer batchd wrote. what names the data.
+func CheckFormat(what string, format uint32) error {
+	switch {
+	case format == 0:
+		return fmt.Errorf("%s has no format number: it is damaged or not batchd's", what)
+	case format > Format:
+		return fmt.Errorf("%s has format %d, but this batchd reads only up to format %d: run a newer batchd", what, format, Format)
+	}
+	return nil
+}
+
+// Limits on what a request may hold.
+const (
+	MaxScriptBytes  = 4 << 20
+	MaxEnvBytes     = 2 << 20
+	MaxPolicyBytes  = 16 << 20
+	MaxArrayMembers = 10_000_000
+	MaxChunks       = 100_000
+	MaxDependencies = 100_000
+	MaxNodeGPUs     = 64
+	MaxNameBytes    = 256
+	// MaxMessageBytes bounds any one message on the wire.
+	MaxMessageBytes = 64 << 20
+)
+
+const (
+	// HeartbeatInterval is the longest that either end of a stream stays silent.
+	HeartbeatInterval = time.Second
+	// SilenceTimeout is how long a silent stream is believed.
+	SilenceTimeout = 3500 * time.Millisecond
+	// MaxRetry is the longest that a client repeats one call.
+	MaxRetry = 10 * time.Minute
+)
+
+// Version is this binary's version.
+func Version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && strings.HasPrefix(info.Main.Version, "v") {
+		return info.Main.Version
+	}
+	return "devel"
+}
+
+// Shallow copies a message and shares its fields, which is how an immutable
+// value is changed. A slice must be replaced, never appended to in place.
+func Shallow[T any](message *T) *T {
+	clone := new(T)
+	from, to := reflect.ValueOf(message).Elem(), reflect.ValueOf(clone).Elem()
+	for i := range to.NumField() {
+		if field := to.Field(i); field.CanSet() {
+			field.Set(from.Field(i))
+		}
+	}
+	return clone
+}
+
+// Word is the role as users write it: server or agent.
+func (r Role) Word() string {
+	return strings.ToLower(strings.TrimPrefix(r.String(), "ROLE_"))
+}
+
+// Host names a daemon as role/name, since a server and an agent may share a name.
+func Host(role Role, name string) string { return role.Word() + "/" + name }
+
+// HostName is the name in a role/name.
+func HostName(host string) string { return host[strings.IndexByte(host, '/')+1:] }
