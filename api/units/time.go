@@ -1,0 +1,137 @@
+// Package units reads and writes durations, times, sizes and ranges of host
+// names as people type them. It does no I/O and never reads the clock.
+package units
+
+import (
+	"fmt"
+	"math"
+	"math/big"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const day = 24 * time.Hour
+
+// ParseDuration reads 90s, 2h30m, 1.5h, 3d, 100ms, [[DD:]HH:]MM:SS or a bare number of seconds.
+func ParseDuration(text string) (time.Duration, error) {
+	terms, ok := durationTerms(strings.ToLower(strings.TrimSpace(text)))
+	total := new(big.Int)
+	for _, t := range terms {
+		n, isNumber := scale(t.number, uint64(t.unit))
+		if ok = ok && isNumber; ok {
+			total.Add(total, n)
+		}
+	}
+	switch {
+	case !ok:
+		return 0, fmt.Errorf("%.40q is not a duration: write 90s, 2h30m, 3d or [[DD:]HH:]MM:SS", text)
+	case !total.IsInt64():
+		return 0, fmt.Errorf("%.40q is longer than the limit of %dd", text, math.MaxInt64/day)
+	}
+	return time.Duration(total.Int64()), nil
+}
+
+type term struct {
+	number string
+	unit   time.Duration
+}
+
+func durationTerms(text string) (terms []term, ok bool) {
+	if len(text) > maxNumberBytes {
+		return nil, false
+	}
+	if !strings.ContainsFunc(text, isLetter) {
+		fields := strings.Split(text, ":")
+		units := []time.Duration{day, time.Hour, time.Minute, time.Second}
+		// Only the seconds may have a fraction: 1.30:00 is more likely a slip than 78 seconds.
+		if len(fields) > len(units) || strings.Contains(text[:strings.LastIndexByte(text, ':')+1], ".") {
+			return nil, false
+		}
+		for i, unit := range units[len(units)-len(fields):] {
+			terms = append(terms, term{fields[i], unit})
+		}
+		return terms, true
+	}
+	for text != "" {
+		number, rest := cutNumber(text)
+		text = strings.TrimLeftFunc(rest, isLetter)
+		unit := durationUnit(rest[:len(rest)-len(text)])
+		if unit == 0 {
+			return nil, false
+		}
+		terms = append(terms, term{number, unit})
+	}
+	return terms, true
+}
+
+func isLetter(r rune) bool { return r >= 'a' && r <= 'z' }
+
+func durationUnit(word string) time.Duration {
+	switch word {
+	case "d":
+		return day
+	case "h":
+		return time.Hour
+	case "m":
+		return time.Minute
+	case "s":
+		return time.Second
+	case "ms":
+		return time.Millisecond
+	case "us":
+		return time.Microsecond
+	case "ns":
+		return time.Nanosecond
+	}
+	return 0
+}
+
+// FormatDuration writes a duration exactly and with no zero fields: 3d, 2h30m, 1m30.5s, 100ms.
+func FormatDuration(d time.Duration) string {
+	if d < 0 {
+		return "-" + FormatDuration(-max(d, -math.MaxInt64))
+	}
+	text := ""
+	for _, suffix := range []string{"d", "h", "m"} {
+		if unit := durationUnit(suffix); d >= unit {
+			text += strconv.FormatInt(int64(d/unit), 10) + suffix
+			d %= unit
+		}
+	}
+	if d > 0 || text == "" {
+		text += strings.Replace(d.String(), "µ", "u", 1)
+	}
+	return text
+}
+
+// ParseTime reads RFC 3339, 2027-03-01 18:00, 2027-03-01, 18:00, +2h, -2h or now.
+// A time with no zone is in that of now. A time of day that has passed means tomorrow's.
+func ParseTime(text string, now time.Time) (time.Time, error) {
+	upper := strings.ToUpper(strings.Join(strings.Fields(text), "T"))
+	if upper == "NOW" {
+		return now, nil
+	}
+	if strings.HasPrefix(upper, "+") || strings.HasPrefix(upper, "-") {
+		d, err := ParseDuration(strings.TrimSpace(text)[1:])
+		if upper[0] == '-' {
+			d = -d
+		}
+		return now.Add(d), err
+	}
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		if t, err := time.ParseInLocation(layout, upper, now.Location()); err == nil {
+			return t, nil
+		}
+	}
+	for _, layout := range []string{time.TimeOnly, "15:04"} {
+		if clock, err := time.Parse(layout, upper); err == nil {
+			t := time.Date(now.Year(), now.Month(), now.Day(), clock.Hour(), clock.Minute(), clock.Second(), 0, now.Location())
+			if t.Before(now) {
+				t = t.AddDate(0, 0, 1)
+			}
+			return t, nil
+		}
+	}
+	return time.Time{}, fmt.Errorf("%.40q is not a time: write 18:00, 2027-03-01 18:00, +2h or RFC 3339", text)
+}
