@@ -93,9 +93,14 @@ func dialer(path string, first <-chan net.Conn) func(context.Context, string, st
 // Host connects, through the local daemon and as the calling user, to the
 // services of the daemon role/name. Streams may run both ways.
 func (c *Client) Host(host string) *connect.Client {
+	services, _ := c.host(host)
+	return services
+}
+
+func (c *Client) host(host string) (*connect.Client, *http.Transport) {
 	transport := &http.Transport{DialContext: dialer(c.Socket, nil), Protocols: new(http.Protocols), DisableCompression: true}
 	transport.Protocols.SetUnencryptedHTTP2(true)
-	return Over(WithHeader(transport, http.Header{HostHeader: {host}}), "http://batchd")
+	return Over(WithHeader(transport, http.Header{HostHeader: {host}}), "http://batchd"), transport
 }
 
 // Over makes calls through an HTTP transport, with the settings that every batchd client shares.
