@@ -1,0 +1,19 @@
+// Command batchd is the whole of batchd. The name it is called by picks what it does.
+package main
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/batchd/batchd/agent/supervisor"
+	"github.com/batchd/batchd/cmd/cli"
+)
+
+func main() {
+	switch filepath.Base(os.Args[0]) {
+	case supervisor.Name:
+		supervisor.Main()
+	default:
+		os.Exit(cli.Main(os.Args[1:]))
+	}
+}
