@@ -1,0 +1,133 @@
+// Package cli is the batchd commands. Each parses, calls and prints; no rule about jobs lives here.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/batchd/batchd/api"
+	"github.com/batchd/batchd/api/client"
+)
+
+const (
+	exitFailure  = 1
+	exitUsage    = 2
+	exitNoAnswer = 75
+)
+
+// exitStatus ends a command with that status and no message.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// usageError is a command line that makes no sense, whatever the cluster's state.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// app holds the flags that every command takes.
+type app struct {
+	socket  string
+	timeout time.Duration
+}
+
+// dial connects to this host's daemon.
+func (a *app) dial() (*client.Client, error) {
+	c, err := client.Dial(a.socket)
+	if err == nil {
+		c.Patience = a.timeout
+	}
+	return c, err
+}
+
+// Main runs a command line and gives its exit status.
+func Main(args []string) int {
+	root := newRoot(&app{timeout: client.DefaultPatience})
+	// cobra reports wrong flags, arguments and commands before it runs this.
+	understood := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := flagsFromEnv(cmd.Flags())
+		understood = err == nil
+		return err
+	}
+	root.SetArgs(args)
+	cmd, err := root.ExecuteContextC(context.Background())
+	if err == nil {
+		return 0
+	}
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
+	if _, ok := errors.AsType[usageError](err); ok || !understood {
+		notef(os.Stderr, "%s (see %s --help)", strings.Join(strings.Fields(err.Error()), " "), cmd.CommandPath())
+		return exitUsage
+	}
+	if errors.Is(err, client.ErrNoAnswer) {
+		notef(os.Stderr, "%s; the outcome is unknown", err)
+		return exitNoAnswer
+	}
+	notef(os.Stderr, "%s", client.Message(err))
+	return exitFailure
+}
+
+func newRoot(a *app) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "batchd",
+		Short: "Run batch jobs on a cluster",
+		Example: `  batchd local job.pbs     run a script here, with no set-up
+  batchd submit job.pbs    queue it on the cluster
+  batchd status            see what is running and why the rest waits`,
+		Version:       api.Version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.socket, "socket", "", "the unix socket of this host's daemon, a `PATH`")
+	flags.Var(durationValue(&a.timeout), "timeout", "how long to keep asking a cluster that does not answer, at most 10m")
+	alsoFromEnv(flags, "socket", "timeout")
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Jobs:", slices.Concat(submitCommands(a), jobCommands(a), taskCommands(a))},
+		{"Cluster:", adminCommands(a)},
+		{"Daemons:", daemonCommands(a)},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, cmd := range group.commands {
+			cmd.GroupID = group.title
+			root.AddCommand(cmd)
+		}
+	}
+	return root
+}
+
+const envAnnotation = "env"
+
+// alsoFromEnv lets BATCHD_DATA_DIR stand for --data-dir, and so on.
+func alsoFromEnv(flags *pflag.FlagSet, names ...string) {
+	for _, name := range names {
+		_ = flags.SetAnnotation(name, envAnnotation, []string{"BATCHD_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))})
+	}
+}
+
+func flagsFromEnv(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(flag *pflag.Flag) {
+		for _, variable := range flag.Annotations[envAnnotation] {
+			if value := os.Getenv(variable); value != "" && !flag.Changed && err == nil {
+				if err = flags.Set(flag.Name, value); err != nil {
+					err = fmt.Errorf("%s: %w", variable, err)
+				}
+			}
+		}
+	})
+	return err
+}

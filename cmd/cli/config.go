@@ -1,0 +1,162 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+
+	"github.com/rogpeppe/go-internal/diff"
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/batchd/batchd/api"
+	"github.com/batchd/batchd/api/client"
+	"github.com/batchd/batchd/fsm/policy"
+)
+
+// starterPolicy means the same as the empty policy, and is something to edit.
+const starterPolicy = `# Edit this, then run: batchd config apply FILE
+
+default_queue = "batch"
+# operators = ["alice"]
+
+[queue.batch]
+# default = { walltime = "1h" }
+# max = { walltime = "7d", nodes = 64 }
+`
+
+type policyJSON struct {
+	DefaultQueue     string      `json:"default_queue"`
+	Operators        []string    `json:"operators"`
+	AdminHosts       []string    `json:"admin_hosts"`
+	AllowRoot        bool        `json:"allow_root"`
+	MaxQueuedPerUser uint32      `json:"max_queued_per_user"`
+	Queues           []queueJSON `json:"queues"`
+}
+
+func printPolicyJSON(p *api.Policy) error {
+	j := policyJSON{p.DefaultQueue, orEmpty(p.Operators), orEmpty(p.AdminHosts), p.AllowRoot, p.MaxQueuedPerUser, []queueJSON{}}
+	for _, q := range p.Queues {
+		j.Queues = append(j.Queues, newQueueJSON(q))
+	}
+	return printJSON(os.Stdout, j)
+}
+
+func configCommand(a *app) *cobra.Command {
+	var asJSON bool
+	show := &cobra.Command{
+		Use:     "show",
+		Short:   "Print the policy in force",
+		Example: `  batchd config show > policy.toml`,
+		Args:    noArguments,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			current, err := currentPolicy(cmd.Context(), a)
+			switch {
+			case err != nil:
+				return err
+			case asJSON:
+				return printPolicyJSON(current)
+			}
+			return printFile(os.Stdout, current.Text)
+		},
+	}
+	check := withPolicyFile(&cobra.Command{
+		Use:   "check [FILE]",
+		Short: "Check a policy file, with no cluster",
+		Example: `  batchd config check policy.toml
+  batchd config check --json policy.toml     how it was read`,
+	}, func(_ context.Context, name string, p *api.Policy) error {
+		if asJSON {
+			return printPolicyJSON(p)
+		}
+		_, err := fmt.Printf("%s is valid: %s\n", printable(name), policySummary(p))
+		return err
+	})
+	jsonFlag(show, &asJSON)
+	jsonFlag(check, &asJSON)
+	return parentOf(&cobra.Command{Use: "config", Short: "Show, check and change the policy"},
+		show,
+		check,
+		withPolicyFile(&cobra.Command{
+			Use:     "diff [FILE]",
+			Short:   "Show what applying a policy file would change",
+			Example: `  batchd config diff policy.toml`,
+		}, a.diffPolicy),
+		withPolicyFile(&cobra.Command{
+			Use:   "apply [FILE]",
+			Short: "Replace the policy, whole and at once",
+			Example: `  batchd config apply policy.toml
+  generate-policy | batchd config apply -`,
+		}, a.applyPolicy))
+}
+
+func currentPolicy(ctx context.Context, a *app) (*api.Policy, error) {
+	current, err := ask(ctx, a, api.BatchClient.GetPolicy, &api.GetPolicyRequest{})
+	if err == nil {
+		current.Text = cmp.Or(current.Text, starterPolicy)
+	}
+	return current, err
+}
+
+func (a *app) diffPolicy(ctx context.Context, name string, next *api.Policy) error {
+	current, err := currentPolicy(ctx, a)
+	if err != nil {
+		return err
+	}
+	changes := diff.Diff("in force", []byte(current.Text), name, []byte(cmp.Or(next.Text, starterPolicy)))
+	if current.Text = next.Text; proto.Equal(current, next) {
+		notef(os.Stderr, "no setting would change")
+	}
+	return printFile(os.Stdout, string(changes))
+}
+
+func (a *app) applyPolicy(ctx context.Context, name string, p *api.Policy) error {
+	if name == stdinName && p.Text == "" {
+		// A failed command at the head of a pipe must not wipe the policy.
+		return errors.New("stdin is empty: to go back to the empty policy, apply /dev/null")
+	}
+	_, err := ask(ctx, a, api.BatchClient.ApplyPolicy, &api.ApplyPolicyRequest{Key: client.NewKey(), Text: p.Text})
+	if err == nil {
+		notef(os.Stderr, "applied %s: %s", name, policySummary(p))
+	}
+	return err
+}
+
+func policySummary(p *api.Policy) string {
+	return fmt.Sprintf("%s, default %s, %s", counted(len(p.Queues), "queue"), p.DefaultQueue, counted(len(p.Operators), "operator"))
+}
+
+const stdinName = "stdin"
+
+// withPolicyFile makes cmd read the policy in its argument, or on stdin.
+func withPolicyFile(cmd *cobra.Command, run func(ctx context.Context, name string, p *api.Policy) error) *cobra.Command {
+	cmd.Args = needs("one file", 0, 1)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		name, file := stdinName, os.Stdin
+		var err error
+		if len(args) == 0 && isTerminal(os.Stdin) {
+			return usagef("%s needs a policy file, or one on stdin", cmd.Name())
+		} else if len(args) == 1 && args[0] != "-" {
+			name = args[0]
+			file, err = os.Open(name)
+			defer file.Close()
+		}
+		var text []byte
+		if err == nil {
+			text, err = io.ReadAll(io.LimitReader(file, api.MaxPolicyBytes+1))
+		}
+		if unreadable, ok := errors.AsType[*fs.PathError](err); ok {
+			return fmt.Errorf("cannot read the policy %s: %w", name, unreadable.Err)
+		}
+		p, err := policy.Parse(string(text))
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		return run(cmd.Context(), name, p)
+	}
+	return cmd
+}

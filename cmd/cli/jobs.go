@@ -1,0 +1,41 @@
+package cli
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/batchd/batchd/api"
+	"github.com/batchd/batchd/api/client"
+)
+
+func jobCommands(a *app) []*cobra.Command {
+	return append([]*cobra.Command{statusCommand(a), logsCommand(a), waitCommand(a)}, controlCommands(a)...)
+}
+
+func getJob(ctx context.Context, c *client.Client, id string) (*api.Job, error) {
+	response, err := client.Call(ctx, c, c.GetJob, &api.GetJobRequest{Id: id})
+	return response.GetJob(), err
+}
+
+// listJobs passes on each job once. Pages come in ID order, so a listing that
+// broke and began again is skipped up to where it was.
+func listJobs(ctx context.Context, c *client.Client, request *api.ListJobsRequest, each func(*api.Job) error) error {
+	var last api.JobID
+	return client.Follow(ctx, c, func(ctx context.Context) (api.BatchListJobsClientStream, error) {
+		return c.ListJobs(ctx, request)
+	}, func(page *api.JobPage) error {
+		for _, job := range page.Jobs {
+			if job.ID().Compare(last) > 0 {
+				last = job.ID()
+				if err := each(job); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+}
+
+func isNoAnswer(err error) bool { return errors.Is(err, client.ErrNoAnswer) }

@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/batchd/batchd/api"
+	"github.com/batchd/batchd/api/client"
+	"github.com/batchd/batchd/api/pki"
+)
+
+type tokenJSON struct {
+	ID        string   `json:"id"`
+	Role      string   `json:"role"`
+	CreatedBy string   `json:"created_by"`
+	CreatedAt jsonTime `json:"created_at"`
+	ExpiresAt jsonTime `json:"expires_at"`
+	Expired   bool     `json:"expired"`
+}
+
+func tokenCommand(a *app) *cobra.Command {
+	return parentOf(&cobra.Command{Use: "token", Short: "Make and list the tokens that let daemons join"}, tokenCreateCommand(a), tokenListCommand(a))
+}
+
+func tokenCreateCommand(a *app) *cobra.Command {
+	roleWord, ttl := "", 24*time.Hour
+	cmd := &cobra.Command{
+		Use:   "create",
+		Short: "Print a new join token",
+		Long:  "Print a token with which any number of daemons of one role may join until it\nexpires. The cluster keeps only its hash, so it cannot be shown again.",
+		Example: `  (umask 077; batchd token create > agent.token)
+  batchd token create --role server --ttl 10m`,
+		Args: noArguments,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			role, ok := pki.ParseRole(roleWord)
+			if !ok {
+				return usagef("--role %q is not a role: use agent or server", roleWord)
+			}
+			secret := pki.NewSecret()
+			response, err := ask(cmd.Context(), a, api.BatchClient.CreateToken, &api.CreateTokenRequest{
+				Key: client.NewKey(), Role: role, SecretHash: pki.Hash([]byte(secret)),
+				// Rounding down would turn a short life into none, which never expires.
+				TtlSeconds: int64(ttl/time.Second + min(ttl%time.Second, 1)),
+			})
+			if err == nil {
+				_, err = fmt.Println(pki.Token{Role: role, CAHash: response.CaHash, Secret: secret})
+			}
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&roleWord, "role", "agent", "the `ROLE` that may join: agent or server")
+	cmd.Flags().Var(durationValue(&ttl), "ttl", "how long it is valid; 0 is for ever")
+	return cmd
+}
+
+func tokenListCommand(a *app) *cobra.Command {
+	return listing(&cobra.Command{
+		Use:     "list",
+		Short:   "List the tokens, without their secrets",
+		Example: `  batchd token list`,
+		Args:    noArguments,
+	}, func(ctx context.Context, _ []string) ([]tokenJSON, *table, error) {
+		response, err := ask(ctx, a, api.BatchClient.ListTokens, &api.ListTokensRequest{})
+		tokens := []tokenJSON{}
+		t := &table{columns: []column{{title: "ID"}, {title: "ROLE"}, {title: "BY", least: 8}, {title: "CREATED"}, {title: "EXPIRES"}}}
+		for _, token := range response.GetTokens() {
+			expired := token.ExpiresAtNs != 0 && token.ExpiresAtNs <= time.Now().UnixNano()
+			tokens = append(tokens, tokenJSON{token.Id, token.Role.Word(), token.CreatedBy, jsonTime(token.CreatedAtNs), jsonTime(token.ExpiresAtNs), expired})
+			t.add(token.Id, token.Role.Word(), token.CreatedBy, localTime(token.CreatedAtNs), cmp.Or(textIf(expired, "expired"), localTime(token.ExpiresAtNs), "never"))
+		}
+		return tokens, t, err
+	})
+}
