@@ -23,19 +23,25 @@ func getJob(ctx context.Context, c *client.Client, id string) (*api.Job, error) 
 // broke and began again is skipped up to where it was.
 func listJobs(ctx context.Context, c *client.Client, request *api.ListJobsRequest, each func(*api.Job) error) error {
 	var last api.JobID
-	return client.Follow(ctx, c, func(ctx context.Context) (api.BatchListJobsClientStream, error) {
-		return c.ListJobs(ctx, request)
-	}, func(page *api.JobPage) error {
-		for _, job := range page.Jobs {
-			if job.ID().Compare(last) > 0 {
-				last = job.ID()
-				if err := each(job); err != nil {
-					return err
+	open := func(ctx context.Context) (api.BatchListJobsClientStream, error) { return c.ListJobs(ctx, request) }
+	for {
+		from := last
+		err := client.Follow(ctx, c, open, func(page *api.JobPage) error {
+			for _, job := range page.Jobs {
+				if job.ID().Compare(last) > 0 {
+					last = job.ID()
+					if err := each(job); err != nil {
+						return err
+					}
 				}
 			}
+			return nil
+		})
+		// A pager that sits on the output uses up the client's patience, through no fault of the cluster.
+		if !isNoAnswer(err) || last == from {
+			return err
 		}
-		return nil
-	})
+	}
 }
 
 func isNoAnswer(err error) bool { return errors.Is(err, client.ErrNoAnswer) }

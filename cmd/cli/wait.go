@@ -82,10 +82,6 @@ func noteStartFailures(stderr io.Writer, before, job *api.Job) {
 			notef(stderr, "job %s could not start on %s, and will be tried again: %s", job.ID(), failure.Node, failure.Message)
 		}
 	}
-	// An array's record has its members' failures only as its reason.
-	if len(job.StartFailures) == 0 && job.Reason == api.ReasonStartFailed && before.GetReason() != job.Reason {
-		notef(stderr, "job %s could not start, and will be tried again: %s", job.ID(), job.Detail)
-	}
 }
 
 // noteBadEnd says why a job failed or was cancelled, if it did or was.
