@@ -19,7 +19,8 @@ const (
 	leastUsefulMemory = 1 << 20
 )
 
-func parseCount(text string, least, most uint32) (uint32, error) {
+// ParseCount reads a whole number within limits.
+func ParseCount(text string, least, most uint32) (uint32, error) {
 	n, err := strconv.ParseUint(text, 10, 32)
 	if err != nil || n < uint64(least) || n > uint64(most) {
 		return 0, fmt.Errorf("%s is not a whole number from %d to the limit of %d", show(text), least, most)
@@ -31,10 +32,14 @@ func isDigits(text string) bool { return text != "" && strings.Trim(text, "01234
 
 func (r *resources) parseMemory(it item) (uint64, error) {
 	size, err := units.ParseSize(it.value)
-	if size > 0 && size < leastUsefulMemory {
-		r.warnings.add(it.origin, "%v is only %d bytes, in which no job can run: give a unit such as mb or gb", it, size)
-	}
+	r.checkMemory(it.origin, it.String(), size)
 	return size, err
+}
+
+func (r *resources) checkMemory(origin, what string, size uint64) {
+	if size > 0 && size < leastUsefulMemory {
+		r.warnings.add(origin, "%s is only %d bytes, in which no job can run: give a unit such as mb or gb", what, size)
+	}
 }
 
 // parseChunks reads the value of nodes= or select=: parts joined by +, each a count or a host and then fields.
@@ -91,7 +96,7 @@ func (r *resources) parseChunk(it item, part string) (c *api.Chunk, err error) {
 	first, rest, more := strings.Cut(part, ":")
 	switch {
 	case isDigits(first):
-		c.Count, err = parseCount(first, 1, api.MaxChunks)
+		c.Count, err = ParseCount(first, 1, api.MaxChunks)
 	case strings.Contains(first, "="):
 		rest, more = part, true
 	case it.key == "nodes" && api.CheckName("host", first) == nil && strings.Trim(first, "0123456789.-") != "":
@@ -127,16 +132,16 @@ func (r *resources) setChunkField(c *api.Chunk, origin, field string) (err error
 	}
 	switch it.key {
 	case "ppn", "ncpus":
-		c.Cpus, err = parseCount(it.value, 1, MaxCPUs)
+		c.Cpus, err = ParseCount(it.value, 1, MaxCPUs)
 	case "gpus", "ngpus":
 		c.Gpus = new(uint32)
-		*c.Gpus, err = parseCount(it.value, 0, api.MaxNodeGPUs)
+		*c.Gpus, err = ParseCount(it.value, 0, api.MaxNodeGPUs)
 	case "mem":
 		c.MemBytes, err = r.parseMemory(it)
 	case "mpiprocs":
-		c.Slots, err = parseCount(it.value, 0, MaxCPUs)
+		c.Slots, err = ParseCount(it.value, 0, MaxCPUs)
 	case "ompthreads":
-		c.OmpThreads, err = parseCount(it.value, 1, MaxCPUs)
+		c.OmpThreads, err = ParseCount(it.value, 1, MaxCPUs)
 	case "host", "vnode":
 		c.Host, err = it.value, api.CheckName("host", it.value)
 	case "feature":

@@ -50,7 +50,7 @@ func (r *Request) addDependencies(text string, l *layer) (err error) {
 	for _, clause := range splitOutsideBrackets(text, ',') {
 		kind, ids, _ := strings.Cut(clause, ":")
 		if kind = strings.ToLower(kind); kind == "on" {
-			r.Spec.Awaited, err = parseCount(ids, 1, api.MaxDependencies)
+			r.Spec.Awaited, err = ParseCount(ids, 1, api.MaxDependencies)
 		} else {
 			l.dependencies, err = appendClause(l.dependencies, kind, ids)
 		}
@@ -109,6 +109,6 @@ func cutMembers(id string) (array string, members uint32, err error) {
 		return id, 0, nil
 	}
 	count, _, _ = strings.Cut(count, "]")
-	members, err = parseCount(count, 1, api.MaxArrayMembers)
+	members, err = ParseCount(count, 1, api.MaxArrayMembers)
 	return array, members, err
 }

@@ -82,6 +82,9 @@ func (r *Request) Apply(options []Option) error {
 	return r.resources.apply(l.items)
 }
 
+// Walltime is what the layers so far ask for, or zero.
+func (r *Request) Walltime() time.Duration { return time.Duration(r.resources.walltime) * time.Second }
+
 // Finish settles the spec. It is called once, last.
 func (r *Request) Finish() (err error) {
 	if r.Spec.Resources, err = r.resources.finish(r.Flags); err != nil {

@@ -183,16 +183,16 @@ func (r *resources) parseShape(it item) ([]*api.Chunk, error) {
 	case "nodes", "select":
 		return r.parseChunks(it)
 	case "ncpus":
-		n, err := parseCount(it.value, 1, MaxCPUs)
+		n, err := ParseCount(it.value, 1, MaxCPUs)
 		return []*api.Chunk{{Count: 1, Cpus: n}}, err
 	}
-	n, err := parseCount(it.value, 1, api.MaxChunks)
+	n, err := ParseCount(it.value, 1, api.MaxChunks)
 	return []*api.Chunk{{Count: n, Cpus: 1}}, err
 }
 
 // spreadCPUs reads ncpus= beside nodes= as PBS Pro does: as the CPUs of the whole job.
 func (r *resources) spreadCPUs(nodes, ncpus item) error {
-	n, err := parseCount(ncpus.value, 1, MaxCPUs)
+	n, err := ParseCount(ncpus.value, 1, MaxCPUs)
 	if err != nil {
 		return ncpus.fault(err)
 	}
@@ -225,12 +225,12 @@ func (r *resources) set(it item) (err error) {
 		r.memPerCPU, err = r.parseMemory(it)
 	case "ngpus":
 		r.jobGPUs = new(uint32)
-		*r.jobGPUs, err = parseCount(it.value, 0, api.MaxNodeGPUs*api.MaxChunks)
+		*r.jobGPUs, err = ParseCount(it.value, 0, api.MaxNodeGPUs*api.MaxChunks)
 	case "gpus":
 		r.shareGPUs = new(uint32)
-		*r.shareGPUs, err = parseCount(it.value, 0, api.MaxNodeGPUs)
+		*r.shareGPUs, err = ParseCount(it.value, 0, api.MaxNodeGPUs)
 	case "tpn", "ppn", "mppnppn":
-		r.cpusPerNode, err = parseCount(it.value, 1, MaxCPUs)
+		r.cpusPerNode, err = ParseCount(it.value, 1, MaxCPUs)
 	case "feature":
 		r.features = strings.FieldsFunc(it.value, func(r rune) bool { return r == ':' || r == '&' })
 		return checkFeatures(r.features)

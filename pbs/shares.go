@@ -121,6 +121,7 @@ func (r *resources) resize(flags ResourceFlags) {
 	}
 	if flags.MemBytes != nil {
 		r.forgetMemory(true)
+		r.checkMemory("", "--mem", *flags.MemBytes)
 	}
 	if flags.GPUs != nil {
 		r.forgetGPUs(true)
