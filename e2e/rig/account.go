@@ -23,10 +23,13 @@ var (
 	Bob   = Account{"bob", 61002, 61002}
 )
 
+// Nobody is the one ordinary user that every machine has.
+var Nobody = Account{"nobody", 65534, 65534}
+
 // Alice is also in the groups physics and gpu. Her clients are not, so a job can only have them from its node.
 const (
-	privateUsers  = "root:x:0:0::/root:/bin/sh\nalice:x:61001:61001::%s:/bin/sh\nbob:x:61002:61002::%s:/bin/sh\n"
-	privateGroups = "root:x:0:\nalice:x:61001:\nbob:x:61002:\nphysics:x:61101:alice\ngpu:x:61102:alice\n"
+	privateUsers  = "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\nalice:x:61001:61001::%s:/bin/sh\nbob:x:61002:61002::%s:/bin/sh\n"
+	privateGroups = "root:x:0:\nnogroup:x:65534:\nalice:x:61001:\nbob:x:61002:\nphysics:x:61101:alice\ngpu:x:61102:alice\n"
 )
 
 var (
@@ -35,7 +38,7 @@ var (
 )
 
 // Isolated reports whether daemons get mount namespaces, which takes root with its full powers.
-// Only then do Alice, Bob, Options.Hosts and Daemon.Hidden work.
+// Only then do Alice, Bob, Options.Hosts and Daemon.Mounts work.
 func Isolated() bool {
 	probeOnce.Do(func() {
 		isolated = os.Geteuid() == 0 && exec.Command("unshare", "--mount", "--net", "--uts", "mount", "--bind", "/etc/passwd", "/etc/passwd").Run() == nil
@@ -60,11 +63,11 @@ func (c *Cluster) makeAccounts() Account {
 	users := []Account{c.Admin.Account}
 	switch {
 	case Isolated():
-		users = append(users, Bob, Alice)
+		users = append(users, Nobody, Bob, Alice)
 		c.Write("../etc/passwd", fmt.Sprintf(privateUsers, c.Home(Alice), c.Home(Bob)))
 		c.Write("../etc/group", privateGroups)
 	case os.Geteuid() == 0:
-		users = append(users, Account{"nobody", 65534, 65534})
+		users = append(users, Nobody)
 	}
 	for _, user := range users {
 		c.mkdir(c.Home(user))

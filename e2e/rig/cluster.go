@@ -4,6 +4,7 @@
 package rig
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -21,6 +22,7 @@ const Patience = 90 * time.Second
 // A method of the rig fails T when it cannot do its work, unless it says otherwise.
 type T interface {
 	Helper()
+	Context() context.Context
 	Cleanup(func())
 	Failed() bool
 	Fatalf(format string, args ...any)
@@ -155,17 +157,19 @@ func (c *Cluster) Apply(text string) {
 // Await waits until the condition holds. It gives up early when a daemon has exited unasked.
 func (c *Cluster) Await(what string, holds func() bool) {
 	c.t.Helper()
-	deadline := time.Now().Add(Patience)
+	ctx, cancel := context.WithTimeout(c.t.Context(), Patience)
+	defer cancel()
 	for pause := 5 * time.Millisecond; !holds(); pause = min(pause*3/2, 100*time.Millisecond) {
 		for _, d := range c.daemons {
 			if d.crashed() {
 				c.t.Fatalf("waiting for %s: %s exited by itself (%s)", what, d.Name, d.cmd.ProcessState)
 			}
 		}
-		if time.Now().After(deadline) {
-			c.t.Fatalf("waited %s for %s", Patience, what)
+		select {
+		case <-ctx.Done():
+			c.t.Fatalf("waiting for %s: %v", what, ctx.Err())
+		case <-time.After(pause):
 		}
-		time.Sleep(pause)
 	}
 }
 

@@ -20,9 +20,8 @@ type Daemon struct {
 	Name, Address, Socket, DataDir string
 	// Args is the command line after the binary. Of a flag given twice, the last counts.
 	Args []string
-	// Hidden is a directory that the daemon and its jobs find empty and closed,
-	// as on a host that shares no file system. It needs Isolated.
-	Hidden string
+	// Mounts maps a path to the file or directory that the daemon and its jobs find there instead. It needs Isolated.
+	Mounts map[string]string
 
 	cluster *Cluster
 	account Account
@@ -102,10 +101,16 @@ func (d *Daemon) namespaces() []string {
 	if !Isolated() || d.account.UID != 0 {
 		return nil
 	}
-	script := `for file in "$0"/etc/*; do mount --bind "$file" "/etc/${file##*/}" || exit; done
-[ -z "$1" ] || mount -t tmpfs -o mode=755 hidden "$1" || exit
-shift; exec "$@"`
-	words := []string{"unshare", "--mount", "sh", "-c", script, d.cluster.Dir, d.Hidden}
+	const script = `while [ "$1" != -- ]; do mount --bind "$1" "$2" || exit; shift 2; done; shift; exec "$@"`
+	words := []string{"unshare", "--mount", "sh", "-c", script, "sh"}
+	files, _ := filepath.Glob(filepath.Join(d.cluster.Dir, "etc", "*"))
+	for _, file := range files {
+		words = append(words, file, "/etc/"+filepath.Base(file))
+	}
+	for path, instead := range d.Mounts {
+		words = append(words, instead, path)
+	}
+	words = append(words, "--")
 	if d.host != 0 {
 		return append(enter(d.host), words...)
 	}

@@ -24,8 +24,8 @@ func (j Job) Finished() bool {
 
 // Node is a row of nodes --json.
 type Node struct {
-	Name, State, Reason string
-	CPUsUsed            int `json:"cpus_used"`
+	Name, State, Reason, Containment string
+	CPUsUsed                         int `json:"cpus_used"`
 }
 
 // Status is cluster status --json.
