@@ -5,10 +5,20 @@ package agent
 
 import (
 	"context"
-	"errors"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"connectrpc.com/connect/v2"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/batchd/batchd/agent/files"
+	"github.com/batchd/batchd/agent/supervisor"
+	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/host"
+	"github.com/batchd/batchd/gossip"
 )
 
 // Config is an agent's settings.
@@ -30,7 +40,148 @@ type Config struct {
 	Ephemeral bool
 }
 
+// agent joins a node, which decides, to the leader, the supervisor and the machine.
+type agent struct {
+	config Config
+	daemon *host.Daemon
+	leader *leader
+	// gossip is nil for a private agent.
+	gossip *gossip.Member
+	facts  *api.NodeFacts
+	spool  string
+	health atomic.Pointer[api.Health]
+	// inputs carries work to the loop, which alone touches the fields below.
+	inputs chan func()
+
+	node       *node
+	supervisor *supervisor.Client
+	session    *session
+	// running is the loop's context, and interrupts ends each part's step in progress.
+	running    context.Context
+	interrupts map[uint64]context.CancelFunc
+	steps      sync.WaitGroup
+}
+
 // Run is the agent. It returns nil when ctx ends, and leaves jobs running.
+// The program's main must call supervisor.Main and files.Main when it is called by their names.
 func Run(ctx context.Context, config Config) error {
-	return errors.New("this build has no agent")
+	if err := run(ctx, config); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+func run(ctx context.Context, config Config) error {
+	if err := config.check(); err != nil {
+		return err
+	}
+	daemon, err := host.Open(api.Role_ROLE_AGENT, config.Config)
+	if err != nil {
+		return err
+	}
+	defer daemon.Close()
+	if err := daemon.Enrol(ctx); err != nil {
+		return err
+	}
+	a := newAgent(config, daemon)
+	if !config.Private {
+		a.gossip, err = gossip.Start(gossip.Config{
+			Host: daemon.Identity.Host(), Bind: daemon.Listener.Addr().String(), Advertise: daemon.Address,
+			Key: daemon.Identity.GossipKey, Seeds: daemon.Servers, Log: config.Log,
+		})
+		if err != nil {
+			return err
+		}
+		defer a.gossip.Close()
+	}
+	if a.supervisor, err = a.connectSupervisor(ctx); err != nil {
+		return err
+	}
+	defer a.leaveSupervisor()
+	a.facts.Containment = a.supervisor.Containment()
+	return a.serve(ctx)
+}
+
+func newAgent(config Config, daemon *host.Daemon) *agent {
+	a := &agent{
+		config: config, daemon: daemon, leader: newLeader(daemon), spool: supervisor.SpoolDir(config.DataDir),
+		facts:  &api.NodeFacts{Capacity: config.capacity(), Address: daemon.Address, Version: api.Version(), BootId: host.BootID()},
+		inputs: make(chan func(), inputBacklog), interrupts: map[uint64]context.CancelFunc{},
+	}
+	a.node = newNode(nodeSettings{
+		name: config.Name, socket: config.Socket, version: a.facts.Version, prologue: config.Prologue != "", epilogue: config.Epilogue != "",
+	}, a)
+	return a
+}
+
+func (a *agent) serve(ctx context.Context) error {
+	services := connect.NewServer()
+	files.RegisterWithSpool(services, a.daemon.Identity.Host(), a.spool)
+
+	group, ctx := errgroup.WithContext(ctx)
+	a.running = ctx
+	first := a.supervisor
+	a.node.supervised(first, first.Parts())
+	disks := []string{a.config.DataDir, a.spool, filepath.Dir(first.BinDir())}
+	group.Go(func() error { a.loop(ctx); return nil })
+	group.Go(func() error { a.followSupervisor(ctx, first); return nil })
+	checked := make(chan struct{})
+	group.Go(func() error {
+		done := sync.OnceFunc(func() { close(checked) })
+		watchHealth(ctx, probesFor(a.config, disks), func(busy string) {
+			a.post(ctx, func() { a.node.probed(busy); done() })
+		})
+		return nil
+	})
+	group.Go(func() error {
+		// A quick first check spares the leader a node that arrives busy.
+		select {
+		case <-checked:
+		case <-time.After(firstCheckPatience):
+		}
+		return a.keepSession(ctx)
+	})
+	group.Go(func() error {
+		return a.daemon.Serve(ctx, host.Routes{Services: services, Leader: a.leader.route, Locate: a.leader.locate})
+	})
+	return group.Wait()
+}
+
+// check refuses settings that cannot work, and makes paths absolute, since jobs and hooks run elsewhere.
+func (c *Config) check() (err error) {
+	switch {
+	case c.MaxLoad < 0 || c.IdealLoad < 0 || c.IdealLoad > c.MaxLoad:
+		return fmt.Errorf("--ideal-load %g and --max-load %g do not fit: give --max-load, and an --ideal-load from 0 up to it", c.IdealLoad, c.MaxLoad)
+	case c.HealthInterval < 0:
+		return fmt.Errorf("--health-interval %v is negative: give a time such as 10s", c.HealthInterval)
+	case c.GPUs != nil && *c.GPUs > api.MaxNodeGPUs:
+		return fmt.Errorf("--gpus %d is too many: a node has at most %d", *c.GPUs, api.MaxNodeGPUs)
+	}
+	if c.Prologue, err = checkHook("--prologue", c.Prologue); err != nil {
+		return err
+	}
+	if c.Epilogue, err = checkHook("--epilogue", c.Epilogue); err != nil {
+		return err
+	}
+	for _, path := range []*string{&c.DataDir, &c.Socket} {
+		if *path != "" && err == nil {
+			*path, err = filepath.Abs(*path)
+		}
+	}
+	return err
+}
+
+func (c *Config) capacity() *api.Capacity {
+	capacity := supervisor.Detect()
+	capacity.Features = c.Features
+	if c.CPUs != nil {
+		capacity.Cpus = *c.CPUs
+	}
+	if c.GPUs != nil {
+		capacity.Gpus = *c.GPUs
+	}
+	if c.MemBytes != nil {
+		capacity.MemBytes = *c.MemBytes
+	}
+	return capacity
 }

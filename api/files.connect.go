@@ -27,8 +27,8 @@ const (
 	FilesReadFileProcedure = "/batchd.v1.Files/ReadFile"
 	// FilesWriteFileProcedure is the procedure name of the Files's WriteFile RPC.
 	FilesWriteFileProcedure = "/batchd.v1.Files/WriteFile"
-	// FilesFileSizeProcedure is the procedure name of the Files's FileSize RPC.
-	FilesFileSizeProcedure = "/batchd.v1.Files/FileSize"
+	// FilesStatFileProcedure is the procedure name of the Files's StatFile RPC.
+	FilesStatFileProcedure = "/batchd.v1.Files/StatFile"
 )
 
 var (
@@ -46,11 +46,11 @@ var (
 			Procedure:  FilesWriteFileProcedure,
 		}
 	})
-	filesFileSizeSpec = sync.OnceValue(func() connect.Spec {
+	filesStatFileSpec = sync.OnceValue(func() connect.Spec {
 		return connect.Spec{
 			StreamType: connect.StreamTypeUnary,
-			Schema:     File_files_proto.Services().ByName("Files").Methods().ByName("FileSize"),
-			Procedure:  FilesFileSizeProcedure,
+			Schema:     File_files_proto.Services().ByName("Files").Methods().ByName("StatFile"),
+			Procedure:  FilesStatFileProcedure,
 		}
 	})
 )
@@ -59,7 +59,7 @@ var (
 type FilesClient interface {
 	ReadFile(context.Context, *ReadFileRequest) (FilesReadFileClientStream, error)
 	WriteFile(context.Context) (FilesWriteFileClientStream, error)
-	FileSize(context.Context, *FileSizeRequest) (*FileSizeResponse, error)
+	StatFile(context.Context, *StatFileRequest) (*FileStatus, error)
 }
 
 // NewFilesClient constructs a client for the batchd.v1.Files service. Multiple service clients may
@@ -121,7 +121,7 @@ func (s FilesWriteFileClientStream) CloseAndReceive() (*WriteFileResponse, error
 type FilesHandler interface {
 	ReadFile(context.Context, *ReadFileRequest, FilesReadFileServerStream) error
 	WriteFile(context.Context, FilesWriteFileServerStream) (*WriteFileResponse, error)
-	FileSize(context.Context, *FileSizeRequest) (*FileSizeResponse, error)
+	StatFile(context.Context, *StatFileRequest) (*FileStatus, error)
 }
 
 // RegisterFilesHandler registers svc as the batchd.v1.Files implementation on server.
@@ -130,7 +130,7 @@ func RegisterFilesHandler(server *connect.Server, svc FilesHandler) {
 	server.Register(
 		connect.Method{Spec: filesReadFileSpec(), Handler: adapter.readFile},
 		connect.Method{Spec: filesWriteFileSpec(), Handler: adapter.writeFile},
-		connect.Method{Spec: filesFileSizeSpec(), Handler: adapter.fileSize},
+		connect.Method{Spec: filesStatFileSpec(), Handler: adapter.statFile},
 	)
 }
 
@@ -174,8 +174,8 @@ func (UnimplementedFilesHandler) WriteFile(context.Context, FilesWriteFileServer
 	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Files.WriteFile is not implemented")
 }
 
-func (UnimplementedFilesHandler) FileSize(context.Context, *FileSizeRequest) (*FileSizeResponse, error) {
-	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Files.FileSize is not implemented")
+func (UnimplementedFilesHandler) StatFile(context.Context, *StatFileRequest) (*FileStatus, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Files.StatFile is not implemented")
 }
 
 type filesClient struct {
@@ -198,9 +198,9 @@ func (c *filesClient) WriteFile(ctx context.Context) (FilesWriteFileClientStream
 	return FilesWriteFileClientStream{stream: stream}, nil
 }
 
-func (c *filesClient) FileSize(ctx context.Context, req *FileSizeRequest) (*FileSizeResponse, error) {
-	var res FileSizeResponse
-	if err := c.client.CallUnary(ctx, filesFileSizeSpec(), req, &res); err != nil {
+func (c *filesClient) StatFile(ctx context.Context, req *StatFileRequest) (*FileStatus, error) {
+	var res FileStatus
+	if err := c.client.CallUnary(ctx, filesStatFileSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -224,12 +224,12 @@ func (h filesHandler) writeFile(ctx context.Context, _ connect.Spec, stream conn
 	return stream.Send(res)
 }
 
-func (h filesHandler) fileSize(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
-	var req FileSizeRequest
+func (h filesHandler) statFile(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req StatFileRequest
 	if err := stream.Receive(&req); err != nil {
 		return err
 	}
-	res, err := h.svc.FileSize(ctx, &req)
+	res, err := h.svc.StatFile(ctx, &req)
 	if err != nil {
 		return err
 	}

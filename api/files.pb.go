@@ -288,27 +288,27 @@ func (*WriteFileResponse) Descriptor() ([]byte, []int) {
 	return file_files_proto_rawDescGZIP(), []int{4}
 }
 
-type FileSizeRequest struct {
+type StatFileRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *FileSizeRequest) Reset() {
-	*x = FileSizeRequest{}
+func (x *StatFileRequest) Reset() {
+	*x = StatFileRequest{}
 	mi := &file_files_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *FileSizeRequest) String() string {
+func (x *StatFileRequest) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*FileSizeRequest) ProtoMessage() {}
+func (*StatFileRequest) ProtoMessage() {}
 
-func (x *FileSizeRequest) ProtoReflect() protoreflect.Message {
+func (x *StatFileRequest) ProtoReflect() protoreflect.Message {
 	mi := &file_files_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -320,39 +320,41 @@ func (x *FileSizeRequest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use FileSizeRequest.ProtoReflect.Descriptor instead.
-func (*FileSizeRequest) Descriptor() ([]byte, []int) {
+// Deprecated: Use StatFileRequest.ProtoReflect.Descriptor instead.
+func (*StatFileRequest) Descriptor() ([]byte, []int) {
 	return file_files_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *FileSizeRequest) GetPath() string {
+func (x *StatFileRequest) GetPath() string {
 	if x != nil {
 		return x.Path
 	}
 	return ""
 }
 
-type FileSizeResponse struct {
+// FileStatus is empty for a file that does not exist.
+type FileStatus struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Size          int64                  `protobuf:"varint,1,opt,name=size" json:"size,omitempty"`
+	Directory     bool                   `protobuf:"varint,2,opt,name=directory" json:"directory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *FileSizeResponse) Reset() {
-	*x = FileSizeResponse{}
+func (x *FileStatus) Reset() {
+	*x = FileStatus{}
 	mi := &file_files_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *FileSizeResponse) String() string {
+func (x *FileStatus) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*FileSizeResponse) ProtoMessage() {}
+func (*FileStatus) ProtoMessage() {}
 
-func (x *FileSizeResponse) ProtoReflect() protoreflect.Message {
+func (x *FileStatus) ProtoReflect() protoreflect.Message {
 	mi := &file_files_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -364,16 +366,23 @@ func (x *FileSizeResponse) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use FileSizeResponse.ProtoReflect.Descriptor instead.
-func (*FileSizeResponse) Descriptor() ([]byte, []int) {
+// Deprecated: Use FileStatus.ProtoReflect.Descriptor instead.
+func (*FileStatus) Descriptor() ([]byte, []int) {
 	return file_files_proto_rawDescGZIP(), []int{6}
 }
 
-func (x *FileSizeResponse) GetSize() int64 {
+func (x *FileStatus) GetSize() int64 {
 	if x != nil {
 		return x.Size
 	}
 	return 0
+}
+
+func (x *FileStatus) GetDirectory() bool {
+	if x != nil {
+		return x.Directory
+	}
+	return false
 }
 
 var File_files_proto protoreflect.FileDescriptor
@@ -397,14 +406,16 @@ const file_files_proto_rawDesc = "" +
 	"\x04mode\x18\x03 \x01(\rR\x04mode\x12\"\n" +
 	"\tresume_at\x18\x04 \x01(\x03B\x05\xaa\x01\x02\b\x01R\bresumeAt\"\x13\n" +
 	"\x11WriteFileResponse\"%\n" +
-	"\x0fFileSizeRequest\x12\x12\n" +
-	"\x04path\x18\x01 \x01(\tR\x04path\"&\n" +
-	"\x10FileSizeResponse\x12\x12\n" +
-	"\x04size\x18\x01 \x01(\x03R\x04size2\xd5\x01\n" +
+	"\x0fStatFileRequest\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\">\n" +
+	"\n" +
+	"FileStatus\x12\x12\n" +
+	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x1c\n" +
+	"\tdirectory\x18\x02 \x01(\bR\tdirectory2\xcf\x01\n" +
 	"\x05Files\x12=\n" +
 	"\bReadFile\x12\x1a.batchd.v1.ReadFileRequest\x1a\x13.batchd.v1.FileData0\x01\x12H\n" +
-	"\tWriteFile\x12\x1b.batchd.v1.WriteFileRequest\x1a\x1c.batchd.v1.WriteFileResponse(\x01\x12C\n" +
-	"\bFileSize\x12\x1a.batchd.v1.FileSizeRequest\x1a\x1b.batchd.v1.FileSizeResponseB%Z\x1cgithub.com/batchd/batchd/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\tWriteFile\x12\x1b.batchd.v1.WriteFileRequest\x1a\x1c.batchd.v1.WriteFileResponse(\x01\x12=\n" +
+	"\bStatFile\x12\x1a.batchd.v1.StatFileRequest\x1a\x15.batchd.v1.FileStatusB%Z\x1cgithub.com/batchd/batchd/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_files_proto_rawDescOnce sync.Once
@@ -425,17 +436,17 @@ var file_files_proto_goTypes = []any{
 	(*WriteFileRequest)(nil),  // 2: batchd.v1.WriteFileRequest
 	(*FileTarget)(nil),        // 3: batchd.v1.FileTarget
 	(*WriteFileResponse)(nil), // 4: batchd.v1.WriteFileResponse
-	(*FileSizeRequest)(nil),   // 5: batchd.v1.FileSizeRequest
-	(*FileSizeResponse)(nil),  // 6: batchd.v1.FileSizeResponse
+	(*StatFileRequest)(nil),   // 5: batchd.v1.StatFileRequest
+	(*FileStatus)(nil),        // 6: batchd.v1.FileStatus
 }
 var file_files_proto_depIdxs = []int32{
 	3, // 0: batchd.v1.WriteFileRequest.target:type_name -> batchd.v1.FileTarget
 	0, // 1: batchd.v1.Files.ReadFile:input_type -> batchd.v1.ReadFileRequest
 	2, // 2: batchd.v1.Files.WriteFile:input_type -> batchd.v1.WriteFileRequest
-	5, // 3: batchd.v1.Files.FileSize:input_type -> batchd.v1.FileSizeRequest
+	5, // 3: batchd.v1.Files.StatFile:input_type -> batchd.v1.StatFileRequest
 	1, // 4: batchd.v1.Files.ReadFile:output_type -> batchd.v1.FileData
 	4, // 5: batchd.v1.Files.WriteFile:output_type -> batchd.v1.WriteFileResponse
-	6, // 6: batchd.v1.Files.FileSize:output_type -> batchd.v1.FileSizeResponse
+	6, // 6: batchd.v1.Files.StatFile:output_type -> batchd.v1.FileStatus
 	4, // [4:7] is the sub-list for method output_type
 	1, // [1:4] is the sub-list for method input_type
 	1, // [1:1] is the sub-list for extension type_name

@@ -10,6 +10,9 @@ import (
 	"strconv"
 	"syscall"
 
+	"google.golang.org/protobuf/proto"
+
+	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/client"
 )
 
@@ -19,7 +22,7 @@ const Program = "batchd-files"
 // The operations look like flags, so that a binary which does not call Main refuses them.
 const (
 	opRead   = "--read"
-	opSize   = "--size"
+	opStat   = "--stat"
 	opAppend = "--append"
 	opPack   = "--pack"
 	opUnpack = "--unpack"
@@ -50,8 +53,8 @@ func perform(args []string) error {
 	switch words[0] {
 	case opRead:
 		return client.CopyFile(os.Stdout, path, max(offset, 0))
-	case opSize:
-		return printSize(path)
+	case opStat:
+		return printStatus(path)
 	case opAppend:
 		syscall.Umask(0)
 		return appendOnce(path, fs.FileMode(mode).Perm(), offset, os.Stdin)
@@ -64,14 +67,17 @@ func perform(args []string) error {
 	return errors.New(Program + " is for batchd's own use")
 }
 
-func printSize(path string) error {
+func printStatus(path string) error {
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	_, err = fmt.Print(info.Size())
+	status, err := proto.Marshal(&api.FileStatus{Size: info.Size(), Directory: info.IsDir()})
+	if err == nil {
+		_, err = os.Stdout.Write(status)
+	}
 	return err
 }
 

@@ -21,8 +21,7 @@ type Host interface {
 	Read(ctx context.Context, request *api.ReadFileRequest, w io.Writer) error
 	// Write stores what fill writes, and returns once that is on disk.
 	Write(ctx context.Context, target *api.FileTarget, fill func(io.Writer) error) error
-	// Size is zero for a file that does not exist.
-	Size(ctx context.Context, path string) (int64, error)
+	Stat(ctx context.Context, path string) (*api.FileStatus, error)
 }
 
 // Copy streams from one host to another, and gives up when the stream stalls.
@@ -84,11 +83,10 @@ func (r remote) Write(ctx context.Context, target *api.FileTarget, fill func(io.
 	return err
 }
 
-func (r remote) Size(ctx context.Context, path string) (size int64, err error) {
+func (r remote) Stat(ctx context.Context, path string) (status *api.FileStatus, err error) {
 	err = watched(ctx, func(ctx context.Context, _ func()) error {
-		response, err := r.files.FileSize(ctx, &api.FileSizeRequest{Path: path})
-		size = response.GetSize()
+		status, err = r.files.StatFile(ctx, &api.StatFileRequest{Path: path})
 		return err
 	})
-	return size, err
+	return status, err
 }

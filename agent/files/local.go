@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"connectrpc.com/connect/v2"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/account"
@@ -29,15 +30,31 @@ const (
 // children holds a semaphore for each uid.
 var children sync.Map
 
-// Local is a user's files on this machine.
-func Local(user *account.User) Host { return local{user} }
+// Local is a user's files on this machine, including theirs in spool, which may be empty.
+func Local(user *account.User, spool string) Host { return local{user, spool} }
 
-type local struct{ user *account.User }
+type local struct {
+	user  *account.User
+	spool string
+}
+
+// readSpooled needs no child, since only the daemon can name or replace a file in its spool.
+func (l local) readSpooled(request *api.ReadFileRequest, w io.Writer) error {
+	info, err := os.Lstat(request.Path)
+	if err != nil {
+		return refusal(client.CodeNoFile, err.Error())
+	} else if !info.Mode().IsRegular() || info.Sys().(*syscall.Stat_t).Uid != l.user.UID {
+		return refusal(connect.CodeFailedPrecondition, fmt.Sprintf("%s is not output of %s", request.Path, l.user.Name))
+	}
+	return client.CopyFile(w, request.Path, max(request.Offset, 0))
+}
 
 func (l local) Read(ctx context.Context, request *api.ReadFileRequest, w io.Writer) error {
 	operation := opRead
 	if request.Archive {
 		operation = opPack
+	} else if dir, _ := filepath.Split(request.Path); l.spool != "" && dir == l.spool+"/" {
+		return l.readSpooled(request, w)
 	}
 	return l.run(ctx, operation, request.Path, []int64{request.Offset}, func(child *os.File) error {
 		_, err := io.Copy(w, child)
@@ -66,15 +83,14 @@ func (l local) Write(ctx context.Context, target *api.FileTarget, fill func(io.W
 	})
 }
 
-func (l local) Size(ctx context.Context, path string) (size int64, err error) {
-	err = watched(ctx, func(ctx context.Context, _ func()) error {
-		return l.run(ctx, opSize, path, nil, func(child *os.File) error {
+func (l local) Stat(ctx context.Context, path string) (*api.FileStatus, error) {
+	status := new(api.FileStatus)
+	return status, watched(ctx, func(ctx context.Context, _ func()) error {
+		return l.run(ctx, opStat, path, nil, func(child *os.File) error {
 			answer, err := io.ReadAll(io.LimitReader(child, maxAnswerBytes))
-			size, _ = strconv.ParseInt(string(answer), 10, 64)
-			return err
+			return errors.Join(err, proto.Unmarshal(answer, status))
 		})
 	})
-	return size, err
 }
 
 var errHungUp = errors.New("the copy ended early")

@@ -18,11 +18,14 @@ import (
 
 // Register adds the Files service to the services of the daemon self, as role/name.
 // The program's main must call Main when it is called by the name Program.
-func Register(services *connect.Server, self string) {
-	api.RegisterFilesHandler(services, service{self})
+func Register(services *connect.Server, self string) { RegisterWithSpool(services, self, "") }
+
+// RegisterWithSpool is Register for a daemon that also serves each user's files in a spool directory.
+func RegisterWithSpool(services *connect.Server, self, spool string) {
+	api.RegisterFilesHandler(services, service{self, spool})
 }
 
-type service struct{ self string }
+type service struct{ self, spool string }
 
 // open gives the files of the user for whom a call is made, if the caller may speak for that user.
 func (s service) open(ctx context.Context) (Host, error) {
@@ -41,7 +44,7 @@ func (s service) open(ctx context.Context) (Host, error) {
 	if own := uint32(os.Geteuid()); own != 0 && own != user.UID {
 		return nil, connect.Errorf(connect.CodePermissionDenied, "batchd on %s does not run as root, so it cannot act as %s", name, user.Name)
 	}
-	return Local(user), nil
+	return Local(user, s.spool), nil
 }
 
 func (s service) ReadFile(ctx context.Context, request *api.ReadFileRequest, stream api.FilesReadFileServerStream) error {
@@ -77,13 +80,12 @@ func (s service) WriteFile(ctx context.Context, stream api.FilesWriteFileServerS
 	})
 }
 
-func (s service) FileSize(ctx context.Context, request *api.FileSizeRequest) (*api.FileSizeResponse, error) {
+func (s service) StatFile(ctx context.Context, request *api.StatFileRequest) (*api.FileStatus, error) {
 	files, err := s.open(ctx)
 	if err != nil {
 		return nil, err
 	}
-	size, err := files.Size(ctx, request.Path)
-	return &api.FileSizeResponse{Size: size}, err
+	return files.Stat(ctx, request.Path)
 }
 
 type writerFunc func([]byte) error

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/batchd/batchd/agent/files"
 	"github.com/batchd/batchd/agent/supervisor"
 	"github.com/batchd/batchd/cmd/cli"
 )
@@ -13,6 +14,8 @@ func main() {
 	switch filepath.Base(os.Args[0]) {
 	case supervisor.Name:
 		supervisor.Main()
+	case files.Program:
+		os.Exit(files.Main(os.Args[1:]))
 	default:
 		os.Exit(cli.Main(os.Args[1:]))
 	}
