@@ -58,7 +58,7 @@ func run(chosen []workload, withSlurm bool) (ok bool) {
 	ok = true
 	for _, w := range chosen {
 		measure := func(start func(*trial, workload) *system) figure {
-			f := attempt(ctx, func(t *trial) float64 { return w.measure(start(t, w)) })
+			f := attempt(ctx, func(t *trial) float64 { return w.measure(start(t, w).warm(w.nodes)) })
 			ok = ok && !f.failed
 			return f
 		}

@@ -60,6 +60,15 @@ func startSlurm(t *trial, w workload) *system {
 	return s
 }
 
+// warm runs a job on all nodes, since Slurm takes a few seconds over the first after it starts.
+func (s *system) warm(nodes int) *system {
+	if nodes > 0 {
+		s.latency("--nodes=" + strconv.Itoa(nodes))
+		s.rest()
+	}
+	return s
+}
+
 // submit queues a script and gives the job's ID.
 func (s *system) submit(script string, flags ...string) string {
 	return s.must(s.user.Exec(s.submitCommand[0], slices.Concat(s.submitCommand[1:], []string{"--output=/dev/null"}, flags, []string{script})...))

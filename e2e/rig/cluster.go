@@ -67,6 +67,7 @@ func New(t T, options Options) *Cluster {
 	t.Cleanup(func() { c.check(os.RemoveAll(c.Dir)) })
 	c.Work = filepath.Join(c.Dir, "work")
 	c.mkdir(c.Work)
+	c.check(os.Chmod(c.Mkdir("../tmp"), 0o777|os.ModeSticky))
 	c.Admin = Client{Account: self(), cluster: c}
 	c.User = c.As(c.makeAccounts())
 	if options.Hosts {
@@ -177,7 +178,8 @@ func (c *Cluster) Await(what string, holds func() bool) {
 func (c *Cluster) environment(account Account) []string {
 	return []string{
 		"PATH=" + filepath.Dir(c.binary) + ":" + os.Getenv("PATH") + ":/usr/sbin:/sbin",
-		"HOME=" + c.Home(account), "USER=" + account.Name, "LOGNAME=" + account.Name, "LC_ALL=C", c.mark(),
+		"HOME=" + c.Home(account), "USER=" + account.Name, "LOGNAME=" + account.Name, "LC_ALL=C",
+		"TMPDIR=" + c.Path("../tmp"), c.mark(),
 	}
 }
 
