@@ -123,7 +123,7 @@ func (r *resources) setChunkField(c *api.Chunk, origin, field string) (err error
 		case "exclusive", "exclusive_process", "exclusive_thread", "reseterr":
 			r.warnings.add(origin, "the GPU mode %s is not set: a job has its GPUs to itself, in the mode that they are in", it.key)
 		case "ppn", "ncpus", "gpus", "ngpus", "mem":
-			return fmt.Errorf("%s needs a value, with no spaces around its =", it.key)
+			return missingValue(it.key)
 		default:
 			c.Features = append(c.Features, field)
 			return checkFeature(field)

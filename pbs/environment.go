@@ -1,6 +1,7 @@
 package pbs
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path"
@@ -19,19 +20,18 @@ func (r *Request) setVariable(origin, variable string) error {
 		return fmt.Errorf("%s is not a variable: write NAME or NAME=value", show(variable))
 	}
 	if !found {
-		if value, found = r.lookup(name); !found {
+		if value, found = r.known()[name]; !found {
 			r.Warnings.add(origin, "%s is not set here, so the job does not get it", show(name))
 			return nil
 		}
 	}
 	r.variables = append(r.variables, name+"="+value)
-	r.lookup(name)
-	r.environ[name] = value
+	r.known()[name] = value
 	return nil
 }
 
-// lookup finds a variable among those given to the job, else the submitter's.
-func (r *Request) lookup(name string) (string, bool) {
+// known is the submitter's variables, overlaid with those given to the job.
+func (r *Request) known() map[string]string {
 	if r.environ == nil {
 		r.environ = make(map[string]string, len(r.from.Env))
 		for _, variable := range r.from.Env {
@@ -39,8 +39,7 @@ func (r *Request) lookup(name string) (string, bool) {
 			r.environ[key] = value
 		}
 	}
-	value, found := r.environ[name]
-	return value, found
+	return r.environ
 }
 
 // Environment is what the job inherits, with each name once.
@@ -86,13 +85,12 @@ func (r *Request) expand(text string) (expanded, unknown string) {
 	expanded = os.Expand(text, func(name string) string {
 		value, found := r.Spec.SubmitDir, true
 		if name != "PBS_O_WORKDIR" {
-			value, found = r.lookup(strings.TrimPrefix(name, "PBS_O_"))
+			value, found = r.known()[strings.TrimPrefix(name, "PBS_O_")]
 			found = found && (!isJobVariable(name) || strings.HasPrefix(name, "PBS_O_"))
 		}
-		if !found && unknown == "" {
-			unknown = name
-		}
-		if room -= len(value); room < 0 {
+		// Values that no path could hold are not pasted in, which bounds the result.
+		if room -= len(value); !found || room < 0 {
+			unknown = cmp.Or(unknown, name)
 			return ""
 		}
 		return value

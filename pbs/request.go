@@ -1,6 +1,7 @@
 package pbs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -102,6 +103,9 @@ func (r *Request) applyOption(o Option, l *layer) (err error) {
 	if strings.Contains(o.Value, "\x00") {
 		return errors.New("it holds a NUL byte")
 	}
+	if strings.IndexByte("deow", o.Flag) >= 0 && len(o.Value) > maxPathBytes {
+		return fmt.Errorf("a path has at most %d bytes", maxPathBytes)
+	}
 	switch o.Flag {
 	case 'N':
 		return r.setName(o.Origin, o.Value)
@@ -170,7 +174,7 @@ func (r *Request) addItems(o Option, l *layer) error {
 		it := newItem(o.Origin, field)
 		if it.key != "wd" {
 			l.items = append(l.items, it)
-		} else if here, err := parseBool(it.value); err != nil {
+		} else if here, err := parseBool(cmp.Or(it.value, "true")); err != nil {
 			return err
 		} else if here && r.Spec.Dir == "" {
 			r.Spec.Dir = r.from.Dir

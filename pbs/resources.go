@@ -21,18 +21,15 @@ const (
 	pack    = api.Arrangement_ARRANGEMENT_PACK
 )
 
-// item is one key=value of a list. A key with no value is a true flag.
+// item is one key=value of a list. The value of a bare key is empty.
 type item struct{ origin, key, value string }
 
 func newItem(origin, field string) item {
-	key, value, found := strings.Cut(field, "=")
-	if !found {
-		value = "true"
-	}
+	key, value, _ := strings.Cut(field, "=")
 	return item{origin, strings.ToLower(strings.TrimSpace(key)), strings.TrimSpace(value)}
 }
 
-func (it item) String() string { return show(it.key + "=" + it.value) }
+func (it item) String() string { return show(strings.TrimSuffix(it.key+"="+it.value, "=")) }
 
 func (it item) fault(err error) error {
 	if err == nil {
@@ -90,6 +87,9 @@ func newResources(base *api.Resources, warnings *Warnings) resources {
 func (r *resources) apply(list []item) error {
 	items := make(map[string]item, len(list))
 	for _, it := range list {
+		if it.value == "" && slices.Contains(commonKeys(), it.key) {
+			return errorAt(it.origin, missingValue(it.key))
+		}
 		items[it.key] = it
 	}
 	has := func(keys ...string) bool {
@@ -295,8 +295,16 @@ func (r *resources) setPlace(it item) error {
 
 // keep records a resource that batchd does not act on, and says so.
 func (r *resources) keep(it item) {
-	r.others[it.key] = it.value
+	r.others[it.key] = cmp.Or(it.value, "true")
 	r.warnings.add(it.origin, "%v is ignored: %s", it, adviceOn(it.key))
+}
+
+func commonKeys() []string {
+	return []string{"nodes", "ncpus", "ngpus", "procs", "select", "walltime", "mem", "feature"}
+}
+
+func missingValue(key string) error {
+	return fmt.Errorf("%s needs a value, with no spaces around its =", key)
 }
 
 func adviceOn(key string) string {
@@ -306,7 +314,7 @@ func adviceOn(key string) string {
 	case "cput", "pcput":
 		return "CPU time is not limited; walltime= limits elapsed time"
 	}
-	for _, known := range []string{"nodes", "ncpus", "ngpus", "procs", "select", "walltime", "mem", "feature"} {
+	for _, known := range commonKeys() {
 		if len(key) < 2*len(known) && levenshtein.ComputeDistance(key, known) <= len(known)/4 || key == "memory" && known == "mem" {
 			return "did you mean " + known + "?"
 		}

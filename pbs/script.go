@@ -76,10 +76,15 @@ func decode(data []byte) []byte {
 // unixLineEnds makes each line end LF, up to a binary payload. In a file whose
 // lines mostly end otherwise, a lone CR inside a command is that command's data.
 func unixLineEnds(data []byte) []byte {
-	if bytes.IndexByte(data, '\r') < 0 {
+	beforeCR, _, found := bytes.Cut(data, []byte("\r"))
+	if !found {
 		return data
 	}
 	end := payloadStart(data)
+	// After Unix lines a payload may open with what looks like text, so nothing is changed.
+	if end < len(data) && bytes.IndexByte(beforeCR, '\n') >= 0 {
+		return data
+	}
 	text := data[:end]
 	mostlyCR := bytes.Count(text, []byte("\r"))-bytes.Count(text, []byte("\r\n")) >= bytes.Count(text, []byte("\n"))
 	clean := make([]byte, 0, len(data))

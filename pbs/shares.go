@@ -172,7 +172,9 @@ func (r *resources) setHost() error {
 const maxFeatures = 64
 
 func (r *resources) setFeatures(flags []string) error {
+	var earlier []string
 	if flags != nil {
+		earlier = r.features
 		r.features = slices.DeleteFunc(slices.Clone(flags), func(name string) bool { return name == "" })
 	}
 	if len(r.features) > maxFeatures {
@@ -180,11 +182,14 @@ func (r *resources) setFeatures(flags []string) error {
 	}
 	for _, c := range r.chunks {
 		if flags != nil {
-			c.Features = nil
+			earlier, c.Features = append(earlier, c.Features...), nil
 		}
 		if len(r.features) > 0 || len(c.Features) > 1 {
 			c.Features = lastOfEach(slices.Concat(c.Features, r.features), func(name string) string { return name })
 		}
+	}
+	if i := slices.IndexFunc(earlier, func(name string) bool { return !slices.Contains(r.features, name) }); i >= 0 {
+		r.warnings.add("", "--feature replaces the feature %s: name that too to keep it", show(earlier[i]))
 	}
 	return checkFeatures(r.features)
 }

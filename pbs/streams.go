@@ -135,7 +135,7 @@ func isDirPath(name string) bool { return name == "" || strings.HasSuffix(name, 
 
 func (r *Request) samePath(a, b string) bool { return !isDirPath(a) && r.absolute(a) == r.absolute(b) }
 
-// settlePath marks a directory with a final slash, and gives each member of an array a file of its own.
+// settlePath marks a directory with a final slash, and keeps a relative path at the submitter's directory.
 func (r *Request) settlePath(o Option) string {
 	name := o.Value
 	if name == "." || name == ".." || name == "$HOME" || name == "$PBS_O_WORKDIR" {
@@ -146,12 +146,6 @@ func (r *Request) settlePath(o Option) string {
 	}
 	if r.from.Dir != r.Spec.SubmitDir && name != "" && isRelative(name) {
 		name = strings.TrimSuffix(r.from.Dir, "/") + "/" + name
-	}
-	perMember := slices.ContainsFunc([]string{indexMark, "PBS_ARRAYID", "_ARRAY_INDEX", "PBS_JOBID", "BATCHD_JOB_ID"}, func(mark string) bool {
-		return strings.Contains(name, mark)
-	})
-	if r.Spec.Array != nil && !perMember && !isDirPath(name) && (path.Dir(name) != "/dev") {
-		name += "-" + indexMark
 	}
 	return name
 }

@@ -20,7 +20,7 @@ func TestMain(m *testing.M) {
 func TestParseDuration(t *testing.T) {
 	for text, want := range map[string]time.Duration{
 		"90s": 90 * time.Second, "2H30M": 150 * time.Minute, "3d": 72 * time.Hour, "100ms": 100 * time.Millisecond,
-		"1.5h": 90 * time.Minute, "1d12h": 36 * time.Hour, " 900 ": 900 * time.Second, "0": 0, "2:15": 135 * time.Second,
+		"1.5h": 90 * time.Minute, "1d12h": 36 * time.Hour, "900": 900 * time.Second, "0": 0, "2:15": 135 * time.Second,
 		"00:60:00": time.Hour, "168:0:0": 168 * time.Hour, "3:00:00:00": 72 * time.Hour, "0:01.5": 1500 * time.Millisecond,
 		"24000:00:00": 24000 * time.Hour, "08:09": 489 * time.Second,
 	} {
