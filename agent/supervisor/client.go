@@ -90,9 +90,9 @@ func (c *Client) Start(placement uint64, spec *api.PartSpec, launch *api.Launch)
 	c.link.send(&api.SupervisorOrder{Placement: placement, Order: &api.SupervisorOrder_Start{Start: &api.StartOrder{Spec: spec, Launch: launch}}})
 }
 
-// Stop ends a part: SIGTERM to all its processes, then SIGKILL after Grace. It
-// is reported as exited if its script had started, else as stopped. An unknown
-// placement is reported stopped, and can no longer start.
+// Stop ends a part: SIGTERM to all its processes, then SIGKILL after Grace, or
+// SIGKILL alone if it is frozen. It is reported as exited if its script had started,
+// else as stopped. An unknown placement is reported stopped, and can no longer start.
 func (c *Client) Stop(placement uint64) { c.Abort(placement, nil) }
 
 // Abort is Stop with the ending, message and notes chosen by the agent, as after a failed prologue.
