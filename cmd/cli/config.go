@@ -136,21 +136,14 @@ const stdinName = "stdin"
 func withPolicyFile(cmd *cobra.Command, run func(ctx context.Context, name string, p *api.Policy) error) *cobra.Command {
 	cmd.Args = needs("one file", 0, 1)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		name, file := stdinName, os.Stdin
-		var err error
 		if len(args) == 0 && isTerminal(os.Stdin) {
 			return usagef("%s needs a policy file, or one on stdin", cmd.Name())
-		} else if len(args) == 1 && args[0] != "-" {
-			name = args[0]
-			file, err = os.Open(name)
-			defer file.Close()
 		}
-		var text []byte
-		if err == nil {
-			text, err = io.ReadAll(io.LimitReader(file, api.MaxPolicyBytes+1))
-		}
+		name, text, err := readPolicyFile(args)
 		if unreadable, ok := errors.AsType[*fs.PathError](err); ok {
 			return fmt.Errorf("cannot read the policy %s: %w", name, unreadable.Err)
+		} else if err != nil {
+			return err
 		}
 		p, err := policy.Parse(string(text))
 		if err != nil {
@@ -159,4 +152,18 @@ func withPolicyFile(cmd *cobra.Command, run func(ctx context.Context, name strin
 		return run(cmd.Context(), name, p)
 	}
 	return cmd
+}
+
+// readPolicyFile stops just past the limit, which is enough for the parser to refuse it.
+func readPolicyFile(args []string) (name string, text []byte, err error) {
+	name, file := stdinName, os.Stdin
+	if len(args) == 1 && args[0] != "-" {
+		name = args[0]
+		if file, err = os.Open(name); err != nil {
+			return name, nil, err
+		}
+		defer file.Close()
+	}
+	text, err = io.ReadAll(io.LimitReader(file, api.MaxPolicyBytes+1))
+	return name, text, err
 }
