@@ -22,9 +22,19 @@ func CheckFormat(what string, format uint32) error {
 	case format == 0:
 		return fmt.Errorf("%s has no format number: it is damaged or not batchd's", what)
 	case format > Format:
-		return fmt.Errorf("%s has format %d, but this batchd reads only up to format %d: run a newer batchd", what, format, Format)
+		return NewerFormatError{what, format}
 	}
 	return nil
+}
+
+// NewerFormatError is stored data that only a newer batchd can read.
+type NewerFormatError struct {
+	What   string
+	Format uint32
+}
+
+func (e NewerFormatError) Error() string {
+	return fmt.Sprintf("%s has format %d, but this batchd reads only up to format %d: run a newer batchd", e.What, e.Format, Format)
 }
 
 // Limits on what a request may hold.

@@ -80,7 +80,6 @@ type EnrolRequest struct {
 	Secret string                 `protobuf:"bytes,3,opt,name=secret" json:"secret,omitempty"`
 	// PKIX.
 	PublicKey     []byte `protobuf:"bytes,4,opt,name=public_key,json=publicKey" json:"public_key,omitempty"`
-	BootId        string `protobuf:"bytes,5,opt,name=boot_id,json=bootId" json:"boot_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -141,13 +140,6 @@ func (x *EnrolRequest) GetPublicKey() []byte {
 		return x.PublicKey
 	}
 	return nil
-}
-
-func (x *EnrolRequest) GetBootId() string {
-	if x != nil {
-		return x.BootId
-	}
-	return ""
 }
 
 type EnrolResponse struct {
@@ -947,6 +939,7 @@ type ProbeResponse struct {
 	Index  uint64 `protobuf:"varint,3,opt,name=index" json:"index,omitempty"`
 	// The server's history is synced, without gaps, up to here.
 	HistoryNumber uint64 `protobuf:"varint,4,opt,name=history_number,json=historyNumber" json:"history_number,omitempty"`
+	KeyId         string `protobuf:"bytes,5,opt,name=key_id,json=keyId" json:"key_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1007,6 +1000,13 @@ func (x *ProbeResponse) GetHistoryNumber() uint64 {
 		return x.HistoryNumber
 	}
 	return 0
+}
+
+func (x *ProbeResponse) GetKeyId() string {
+	if x != nil {
+		return x.KeyId
+	}
+	return ""
 }
 
 type FetchHistoryRequest struct {
@@ -1111,14 +1111,13 @@ var File_cluster_proto protoreflect.FileDescriptor
 const file_cluster_proto_rawDesc = "" +
 	"\n" +
 	"\rcluster.proto\x12\tbatchd.v1\x1a\tjob.proto\x1a\n" +
-	"node.proto\"\x97\x01\n" +
+	"node.proto\"~\n" +
 	"\fEnrolRequest\x12#\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x0f.batchd.v1.RoleR\x04role\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
 	"\x06secret\x18\x03 \x01(\tR\x06secret\x12\x1d\n" +
 	"\n" +
-	"public_key\x18\x04 \x01(\fR\tpublicKey\x12\x17\n" +
-	"\aboot_id\x18\x05 \x01(\tR\x06bootId\"\x91\x01\n" +
+	"public_key\x18\x04 \x01(\fR\tpublicKey\"\x91\x01\n" +
 	"\rEnrolResponse\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12%\n" +
 	"\x0eca_certificate\x18\x02 \x01(\fR\rcaCertificate\x12\x1d\n" +
@@ -1177,12 +1176,13 @@ const file_cluster_proto_rawDesc = "" +
 	"\fJoinResponse\x12\x14\n" +
 	"\x05voter\x18\x01 \x01(\bR\x05voter\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\"\x0e\n" +
-	"\fProbeRequest\"~\n" +
+	"\fProbeRequest\"\x95\x01\n" +
 	"\rProbeResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x16\n" +
 	"\x06format\x18\x02 \x01(\rR\x06format\x12\x14\n" +
 	"\x05index\x18\x03 \x01(\x04R\x05index\x12%\n" +
-	"\x0ehistory_number\x18\x04 \x01(\x04R\rhistoryNumber\"+\n" +
+	"\x0ehistory_number\x18\x04 \x01(\x04R\rhistoryNumber\x12\x15\n" +
+	"\x06key_id\x18\x05 \x01(\tR\x05keyId\"+\n" +
 	"\x13FetchHistoryRequest\x12\x14\n" +
 	"\x05after\x18\x01 \x01(\x04R\x05after\"X\n" +
 	"\vHistoryPage\x12\"\n" +

@@ -1623,11 +1623,11 @@ func (x *Run) GetSignalCount() uint32 {
 	return 0
 }
 
-// Span is the positions from start up to but not including end, in an array's list of indices.
+// Span is all of an array's members from index first to index last, both of which are members.
 type Span struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Start         uint32                 `protobuf:"varint,1,opt,name=start" json:"start,omitempty"`
-	End           uint32                 `protobuf:"varint,2,opt,name=end" json:"end,omitempty"`
+	First         uint32                 `protobuf:"varint,1,opt,name=first" json:"first,omitempty"`
+	Last          uint32                 `protobuf:"varint,2,opt,name=last" json:"last,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1662,16 +1662,16 @@ func (*Span) Descriptor() ([]byte, []int) {
 	return file_job_proto_rawDescGZIP(), []int{13}
 }
 
-func (x *Span) GetStart() uint32 {
+func (x *Span) GetFirst() uint32 {
 	if x != nil {
-		return x.Start
+		return x.First
 	}
 	return 0
 }
 
-func (x *Span) GetEnd() uint32 {
+func (x *Span) GetLast() uint32 {
 	if x != nil {
-		return x.End
+		return x.Last
 	}
 	return 0
 }
@@ -2291,10 +2291,10 @@ const file_job_proto_rawDesc = "" +
 	"\vcpu_time_ns\x18\x0e \x01(\x03R\tcpuTimeNs\x12$\n" +
 	"\x0epeak_mem_bytes\x18\x0f \x01(\x04R\fpeakMemBytes\x12\x18\n" +
 	"\asignals\x18\x10 \x03(\rR\asignals\x12!\n" +
-	"\fsignal_count\x18\x11 \x01(\rR\vsignalCount\".\n" +
+	"\fsignal_count\x18\x11 \x01(\rR\vsignalCount\"0\n" +
 	"\x04Span\x12\x14\n" +
-	"\x05start\x18\x01 \x01(\rR\x05start\x12\x10\n" +
-	"\x03end\x18\x02 \x01(\rR\x03end\"\x9e\x03\n" +
+	"\x05first\x18\x01 \x01(\rR\x05first\x12\x12\n" +
+	"\x04last\x18\x02 \x01(\rR\x04last\"\x9e\x03\n" +
 	"\x05Array\x124\n" +
 	"\rpending_spans\x18\x01 \x03(\v2\x0f.batchd.v1.SpanR\fpendingSpans\x12.\n" +
 	"\n" +

@@ -788,8 +788,10 @@ type ControlOp struct {
 	// The targets were named one by one, so each that cannot be acted on is a problem.
 	Named bool `protobuf:"varint,6,opt,name=named" json:"named,omitempty"`
 	// Finished jobs to requeue, and their blobs.
-	Recalled      *Recalled `protobuf:"bytes,7,opt,name=recalled" json:"recalled,omitempty"`
-	Blobs         []*Blob   `protobuf:"bytes,8,rep,name=blobs" json:"blobs,omitempty"`
+	Recalled *Recalled `protobuf:"bytes,7,opt,name=recalled" json:"recalled,omitempty"`
+	Blobs    []*Blob   `protobuf:"bytes,8,rep,name=blobs" json:"blobs,omitempty"`
+	// What the leader refused at admission, so that a retry gets the same answer.
+	Problems      []string `protobuf:"bytes,9,rep,name=problems" json:"problems,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -880,6 +882,13 @@ func (x *ControlOp) GetBlobs() []*Blob {
 	return nil
 }
 
+func (x *ControlOp) GetProblems() []string {
+	if x != nil {
+		return x.Problems
+	}
+	return nil
+}
+
 type AlterOp struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Job      *JobRef                `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
@@ -963,7 +972,6 @@ type EnrolOp struct {
 	Role          Role                   `protobuf:"varint,1,opt,name=role,enum=batchd.v1.Role" json:"role,omitempty"`
 	Name          string                 `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
 	KeyId         string                 `protobuf:"bytes,3,opt,name=key_id,json=keyId" json:"key_id,omitempty"`
-	BootId        string                 `protobuf:"bytes,4,opt,name=boot_id,json=bootId" json:"boot_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1015,13 +1023,6 @@ func (x *EnrolOp) GetName() string {
 func (x *EnrolOp) GetKeyId() string {
 	if x != nil {
 		return x.KeyId
-	}
-	return ""
-}
-
-func (x *EnrolOp) GetBootId() string {
-	if x != nil {
-		return x.BootId
 	}
 	return ""
 }
@@ -1797,7 +1798,7 @@ const file_state_proto_rawDesc = "" +
 	"\areports\x18\x03 \x03(\v2\x11.batchd.v1.ReportR\areports\"O\n" +
 	"\x06Target\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12-\n" +
-	"\x06ranges\x18\x02 \x03(\v2\x15.batchd.v1.IndexRangeR\x06ranges\"\xb5\x02\n" +
+	"\x06ranges\x18\x02 \x03(\v2\x15.batchd.v1.IndexRangeR\x06ranges\"\xd1\x02\n" +
 	"\tControlOp\x12,\n" +
 	"\x06action\x18\x01 \x01(\x0e2\x14.batchd.v1.JobActionR\x06action\x12+\n" +
 	"\atargets\x18\x02 \x03(\v2\x11.batchd.v1.TargetR\atargets\x12+\n" +
@@ -1806,18 +1807,18 @@ const file_state_proto_rawDesc = "" +
 	"\boperator\x18\x05 \x01(\bR\boperator\x12\x14\n" +
 	"\x05named\x18\x06 \x01(\bR\x05named\x12/\n" +
 	"\brecalled\x18\a \x01(\v2\x13.batchd.v1.RecalledR\brecalled\x12%\n" +
-	"\x05blobs\x18\b \x03(\v2\x0f.batchd.v1.BlobR\x05blobs\"\xb1\x01\n" +
+	"\x05blobs\x18\b \x03(\v2\x0f.batchd.v1.BlobR\x05blobs\x12\x1a\n" +
+	"\bproblems\x18\t \x03(\tR\bproblems\"\xb1\x01\n" +
 	"\aAlterOp\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.batchd.v1.JobRefR\x03job\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\rR\brevision\x12&\n" +
 	"\x04spec\x18\x03 \x01(\v2\x12.batchd.v1.JobSpecR\x04spec\x12\x18\n" +
 	"\asummary\x18\x04 \x01(\tR\asummary\x12#\n" +
-	"\rwhile_running\x18\x05 \x01(\bR\fwhileRunning\"r\n" +
+	"\rwhile_running\x18\x05 \x01(\bR\fwhileRunning\"Y\n" +
 	"\aEnrolOp\x12#\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x0f.batchd.v1.RoleR\x04role\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x15\n" +
-	"\x06key_id\x18\x03 \x01(\tR\x05keyId\x12\x17\n" +
-	"\aboot_id\x18\x04 \x01(\tR\x06bootId\"c\n" +
+	"\x06key_id\x18\x03 \x01(\tR\x05keyId\"c\n" +
 	"\n" +
 	"RegisterOp\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x15\n" +

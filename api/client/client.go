@@ -24,6 +24,9 @@ import (
 // DefaultPatience is how long a call is repeated unless the caller says otherwise.
 const DefaultPatience = time.Minute
 
+// restartWait is how long Dial waits at a socket that a killed daemon left, since its service manager restarts it.
+const restartWait = 3 * time.Second
+
 // HostHeader asks the local daemon to pass a call to the daemon role/name, not to the leader.
 const HostHeader = "Batchd-Host"
 
@@ -53,29 +56,40 @@ func LocalDir() string {
 func LocalSocket(dataDir string) string { return filepath.Join(dataDir, "batchd.sock") }
 
 // Dial finds the daemon at socket or, if that is empty, this host's daemon or
-// else the user's batchd local. It fails at once when none is running.
+// else the user's batchd local. It fails when none is running.
 func Dial(socket string) (*Client, error) {
 	candidates := []string{socket}
 	if socket == "" {
 		candidates = []string{DefaultSocket(api.Role_ROLE_SERVER), DefaultSocket(api.Role_ROLE_AGENT), LocalSocket(LocalDir())}
 	}
-	for _, path := range candidates {
-		conn, err := net.Dial("unix", path)
-		if err == nil {
-			first := make(chan net.Conn, 1)
-			first <- conn
-			// HTTP/1 is the cheaper protocol for the one call that most commands make.
-			transport := &http.Transport{DialContext: dialer(path, first), DisableCompression: true, MaxIdleConnsPerHost: 64}
-			return &Client{api.NewBatchClient(Over(transport, "http://batchd")), path, DefaultPatience}, nil
+	for deadline, crashed := time.Now().Add(restartWait), false; ; time.Sleep(lastPause / 4) {
+		for _, path := range candidates {
+			conn, err := net.Dial("unix", path)
+			switch {
+			case err == nil:
+				return connected(path, conn), nil
+			case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.EAGAIN):
+				crashed = true
+			case socket != "" && !errors.Is(err, fs.ErrNotExist):
+				return nil, fmt.Errorf("cannot reach batchd at %s: %w", path, errors.Unwrap(err))
+			}
 		}
-		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ECONNREFUSED) && socket != "" {
-			return nil, fmt.Errorf("cannot reach batchd at %s: %w", path, errors.Unwrap(err))
+		if !crashed || time.Now().After(deadline) {
+			break
 		}
 	}
 	if socket != "" {
 		return nil, fmt.Errorf("no batchd daemon is running at %s: start it, or correct --socket", socket)
 	}
 	return nil, errors.New("no batchd daemon is running on this host: start batchd server, agent or local, or name its socket with --socket")
+}
+
+func connected(path string, conn net.Conn) *Client {
+	first := make(chan net.Conn, 1)
+	first <- conn
+	// HTTP/1 is the cheaper protocol for the one call that most commands make.
+	transport := &http.Transport{DialContext: dialer(path, first), DisableCompression: true, MaxIdleConnsPerHost: 64}
+	return &Client{api.NewBatchClient(Over(transport, "http://batchd")), path, DefaultPatience}
 }
 
 // dialer hands out the connection that Dial made before it makes others.

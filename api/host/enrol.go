@@ -137,7 +137,7 @@ func (d *Daemon) Enrol(ctx context.Context) error {
 	if err := d.store(func(*api.Credentials) {}); err != nil {
 		return err
 	}
-	request := &api.EnrolRequest{Role: d.Role, Name: d.Name, Secret: token.Secret, PublicKey: public, BootId: BootID()}
+	request := &api.EnrolRequest{Role: d.Role, Name: d.Name, Secret: token.Secret, PublicKey: public}
 	transport := newTransport(token.ClientTLS())
 	defer transport.CloseIdleConnections()
 	var enrolment *api.EnrolResponse

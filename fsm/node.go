@@ -1,0 +1,154 @@
+package fsm
+
+import (
+	"slices"
+
+	"connectrpc.com/connect/v2"
+
+	"github.com/batchd/batchd/api"
+)
+
+// Node is a node's record with the sum of its holdings.
+type Node struct {
+	*api.Node
+	Used Room
+}
+
+// Room is an amount of one node's resources.
+type Room struct {
+	CPUs     uint32
+	MemBytes uint64
+	// GPUs has a bit for each index.
+	GPUs uint64
+}
+
+// RoomOf is what a part holds.
+func RoomOf(part *api.Part) Room {
+	room := Room{CPUs: part.Cpus, MemBytes: part.MemBytes}
+	for _, index := range part.Gpus {
+		room.GPUs |= 1 << index
+	}
+	return room
+}
+
+// Plus is both amounts together.
+func (r Room) Plus(o Room) Room {
+	return Room{r.CPUs + o.CPUs, r.MemBytes + o.MemBytes, r.GPUs | o.GPUs}
+}
+
+// Minus stops at nothing, since a node may come back smaller than what runs on it.
+func (r Room) Minus(o Room) Room {
+	return Room{r.CPUs - min(r.CPUs, o.CPUs), r.MemBytes - min(r.MemBytes, o.MemBytes), r.GPUs &^ o.GPUs}
+}
+
+// Total is all that the node offers.
+func (n *Node) Total() Room {
+	c := n.Facts.GetCapacity()
+	return Room{c.GetCpus(), c.GetMemBytes(), 1<<c.GetGpus() - 1}
+}
+
+// Free is what no placement holds.
+func (n *Node) Free() Room { return n.Total().Minus(n.Used) }
+
+func (n *Node) hasRoomFor(part *api.Part) bool { return RoomOf(part).Minus(n.Free()) == Room{} }
+
+func (n *Node) taking(part *api.Part) *Node { return &Node{n.Node, n.Used.Plus(RoomOf(part))} }
+
+func (n *Node) freeing(part *api.Part) *Node { return &Node{n.Node, n.Used.Minus(RoomOf(part))} }
+
+func (m *Machine) changeNode(name string, edit func(*Node)) {
+	old := m.state.Node(name)
+	node := &Node{api.Shallow(old.Node), old.Used}
+	edit(node)
+	m.state.nodes.put(name, node)
+	m.effects.Schedule = true
+}
+
+// enrolNode binds a name to a key. A reinstalled node takes its name back, unless its old jobs may still be running.
+func (m *Machine) enrolNode(op *api.EnrolOp) error {
+	node := m.state.Node(op.Name)
+	switch {
+	case node == nil:
+		m.state.nodes.put(op.Name, &Node{Node: &api.Node{Name: op.Name, KeyId: op.KeyId}})
+	case node.KeyId == op.KeyId:
+	case m.mayBeRunning(op.Name):
+		return refuse("an earlier node named %[1]s may still be running jobs: once they are dead, run batchd node declare-dead %[1]s", op.Name)
+	default:
+		m.loseHoldings(op.Name, "the node was enrolled anew")
+		m.changeNode(op.Name, func(node *Node) { node.KeyId = op.KeyId })
+	}
+	return nil
+}
+
+// mayBeRunning reports whether a script has permission to run, or may be running, on a node.
+func (m *Machine) mayBeRunning(node string) bool {
+	for h := range m.state.Holdings(node) {
+		if job := m.state.Holder(h); job != nil && job.Run.Permitted {
+			return true
+		}
+	}
+	return false
+}
+
+// LockedOut is the refusal that a daemon gets when its name is no longer its own.
+func LockedOut(role api.Role, name string) error {
+	return connect.Errorf(connect.CodePermissionDenied, "the %s %s was removed from the cluster, or another has joined under its name: to join again, empty its data directory and give it a token", role.Word(), name)
+}
+
+func (m *Machine) register(op *api.RegisterOp, result *api.Result) error {
+	if node := m.state.Node(op.Node); node == nil || node.KeyId != op.KeyId {
+		return LockedOut(api.Role_ROLE_AGENT, op.Node)
+	}
+	m.changeNode(op.Node, func(node *Node) {
+		node.Facts, node.Down = op.Facts, false
+		node.Session++
+		result.Number = node.Session
+	})
+	m.effects.Fenced = append(m.effects.Fenced, op.Node)
+	return nil
+}
+
+func (m *Machine) controlNodes(op *api.ControlNodesRequest, actor string) error {
+	for _, name := range op.Names {
+		if m.state.Node(name) == nil {
+			return connect.Errorf(connect.CodeNotFound, "there is no node %q: batchd nodes lists them", name)
+		}
+		if op.Action == api.NodeAction_NODE_ACTION_REMOVE && m.mayBeRunning(name) {
+			return refuse("%[1]s still has jobs: drain it and wait, or if it is powered off, run batchd node declare-dead %[1]s", name)
+		}
+	}
+	for _, name := range op.Names {
+		if m.state.Node(name) == nil {
+			continue
+		}
+		switch op.Action {
+		case api.NodeAction_NODE_ACTION_DRAIN:
+			m.changeNode(name, func(node *Node) {
+				node.Draining, node.DrainReason = true, "drained by "+actor
+				if op.Reason != "" {
+					node.DrainReason += ": " + op.Reason
+				}
+			})
+		case api.NodeAction_NODE_ACTION_RESUME:
+			m.changeNode(name, func(node *Node) {
+				node.Draining, node.DrainReason, node.QuarantinedUntilNs, node.Quarantines, node.Standings = false, "", 0, 0, nil
+			})
+		case api.NodeAction_NODE_ACTION_DECLARE_DEAD:
+			m.loseHoldings(name, actor+" declared the node dead")
+			m.changeNode(name, func(node *Node) { node.Down = true })
+		case api.NodeAction_NODE_ACTION_REMOVE:
+			m.loseHoldings(name, actor+" removed the node")
+			m.state.nodes.delete(name)
+		}
+	}
+	return nil
+}
+
+// loseHoldings ends a node's session and takes all its parts to be dead.
+func (m *Machine) loseHoldings(name, why string) {
+	m.changeNode(name, func(node *Node) { node.Session++ })
+	m.effects.Fenced = append(m.effects.Fenced, name)
+	for _, h := range slices.Collect(m.state.Holdings(name)) {
+		m.reportPart(h, &api.Report{Outcome: &api.Outcome{Ending: api.Ending_ENDING_LOST, Message: why}})
+	}
+}

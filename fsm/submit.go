@@ -1,0 +1,45 @@
+package fsm
+
+import (
+	"connectrpc.com/connect/v2"
+
+	"github.com/batchd/batchd/api"
+	"github.com/batchd/batchd/fsm/policy"
+)
+
+func (m *Machine) submit(op *api.SubmitOp, result *api.Result) error {
+	v, spec := &m.state, op.Spec
+	if policy.Queue(v.Policy, spec.Queue) == nil {
+		return ErrStale
+	}
+	if limit := v.Policy.MaxQueuedPerUser; v.userJobs.get(spec.User) >= int64(limit) {
+		return connect.Errorf(connect.CodeResourceExhausted, "%s has %d unfinished jobs, which is the limit (max_queued_per_user): wait for some to end, or use an array", spec.User, limit)
+	}
+	recalled, err := m.recall(op.Recalled)
+	if err != nil {
+		return err
+	}
+	if err := m.checkDependencies(spec, recalled); err != nil {
+		return err
+	}
+	if !m.storeBlobs(spec, op.Blobs) {
+		return ErrStale
+	}
+
+	v.LastJob++
+	result.Number = v.LastJob
+	job := &api.Job{Number: v.LastJob, Spec: spec, SubmittedAtNs: v.now, NotBeforeNs: m.future(spec.BeginNs), Awaited: spec.Awaited, Unmet: spec.Awaited}
+	submitted := change{to: api.Pending, text: "submitted", actor: spec.User}
+	if spec.Hold {
+		submitted = change{to: api.Held, reason: api.ReasonHeld, text: "submitted on hold", actor: spec.User}
+	}
+	if spec.Array != nil {
+		job.Array = newArray(spec.Array, submitted.to)
+	}
+	broken := m.addDependencies(job, recalled)
+	m.move(job, submitted)
+	if broken != "" {
+		m.cancelDependent(job.Number, broken)
+	}
+	return nil
+}

@@ -1,0 +1,151 @@
+package server
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+
+	"github.com/batchd/batchd/api"
+	"github.com/batchd/batchd/fsm"
+)
+
+// filter is a JobFilter with its IDs read and in order.
+type filter struct {
+	*api.JobFilter
+	targets []*api.Target
+}
+
+func parseFilter(asked *api.JobFilter) (filter, error) {
+	f := filter{JobFilter: cmp.Or(asked, &api.JobFilter{})}
+	seen := map[string]bool{}
+	for _, id := range f.Ids {
+		target, err := api.ParseTarget(id)
+		if err != nil {
+			return f, invalid(err)
+		}
+		if text := target.Text(); !seen[text] {
+			seen[text], f.targets = true, append(f.targets, target)
+		}
+	}
+	slices.SortStableFunc(f.targets, func(a, b *api.Target) int { return firstID(a).Compare(firstID(b)) })
+	return f, nil
+}
+
+func firstID(target *api.Target) api.JobID {
+	if len(target.Ranges) == 0 {
+		return api.WholeJob(target.Number)
+	}
+	return api.JobID{Number: target.Number, Index: int64(target.Ranges[0].First)}
+}
+
+func (f filter) wantsFinished() bool { return slices.ContainsFunc(f.States, api.JobState.Finished) }
+
+func (f filter) matches(job *api.Job) bool {
+	inState := func(state api.JobState) bool {
+		return job.State == state || job.Array != nil && *job.Array.Members(state) > 0
+	}
+	return (len(f.Users) == 0 || slices.Contains(f.Users, job.Spec.User)) &&
+		(len(f.Queues) == 0 || slices.Contains(f.Queues, job.Spec.Queue)) &&
+		(len(f.States) == 0 || slices.ContainsFunc(f.States, inState))
+}
+
+// whole is the job or array that a target lies in. It refuses a target that names no member of it.
+func (r records) whole(target *api.Target) (*api.Job, error) {
+	job, err := r.job(api.WholeJob(target.Number))
+	if err != nil || len(target.Ranges) == 0 {
+		return job, err
+	}
+	for range memberIndices(job, target.Ranges) {
+		return job, nil
+	}
+	return nil, noSuchMembers(job, target.Text())
+}
+
+// memberIndices yields an array's indices that are within the ranges, or all for no ranges.
+func memberIndices(array *api.Job, ranges []*api.IndexRange) iter.Seq[uint32] {
+	few, many := array.Spec.Array.GetRanges(), ranges
+	if len(ranges) == 0 {
+		return api.Indices(few)
+	}
+	if api.CountIndices(many) < api.CountIndices(few) {
+		few, many = many, few
+	}
+	return func(yield func(uint32) bool) {
+		for index := range api.Indices(few) {
+			if api.HasIndex(many, index) && !yield(index) {
+				return
+			}
+		}
+	}
+}
+
+// eachMember passes on an array's members in order. Those in the history come only with finished.
+func (r records) eachMember(array *api.Job, ranges []*api.IndexRange, finished bool, visit func(*api.Job) error) (err error) {
+	for index := range memberIndices(array, ranges) {
+		id := api.JobID{Number: array.Number, Index: int64(index)}
+		member := cmp.Or(r.view.Record(id), fsm.Member(array, index))
+		if member == nil && finished {
+			if member, err = r.job(id); err != nil {
+				return err
+			}
+		}
+		if member != nil && (finished || !member.State.Finished()) {
+			if err := visit(member); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// each passes on jobs and arrays in order: the unfinished ones, or all.
+func (r records) each(finished bool, visit func(*api.Job) error) error {
+	if finished {
+		if err := r.complete(); err != nil {
+			return err
+		}
+	}
+	past := pastJobs{records: r, done: !finished}
+	for job := range r.view.Jobs() {
+		if err := past.visitUpTo(job.Number, visit); err != nil {
+			return err
+		}
+		if finished || !job.State.Finished() {
+			if err := visit(job); err != nil {
+				return err
+			}
+		}
+	}
+	return past.visitUpTo(r.view.LastJob+1, visit)
+}
+
+// pastJobs reads the history a page at a time, so that a slow reader holds no transaction open.
+type pastJobs struct {
+	records
+	page  []*api.Job
+	after uint64
+	done  bool
+}
+
+// visitUpTo passes on the jobs before a number, and skips that number, whose record in the state is the newer.
+func (p *pastJobs) visitUpTo(number uint64, visit func(*api.Job) error) (err error) {
+	for !p.done {
+		if len(p.page) == 0 {
+			if p.page, err = p.history.Jobs(p.after); err != nil {
+				return storeError(err)
+			}
+			p.done = len(p.page) == 0
+			continue
+		}
+		job := p.page[0]
+		if job.Number > number {
+			break
+		}
+		if p.page, p.after = p.page[1:], job.Number; job.Number < number {
+			if err := visit(job); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,105 @@
+package server
+
+import (
+	"context"
+	"time"
+
+	"connectrpc.com/connect/v2"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/batchd/batchd/api"
+	"github.com/batchd/batchd/fsm"
+)
+
+const (
+	maxEntryBytes = 512 << 10
+	maxWaiting    = 4096
+	// commandsField is the number of Entry.commands.
+	commandsField = 3
+)
+
+var errLeadershipLost = connect.NewError(connect.CodeUnavailable, "the leader changed")
+
+// proposer groups all waiting commands into one Raft entry. It has no timer:
+// what arrives while one entry commits makes the next.
+type proposer struct {
+	raft    *consensus
+	waiting chan proposal
+	// term ends when this server stops leading.
+	term context.Context
+}
+
+type proposal struct {
+	command []byte
+	// done runs in the proposer's goroutine, and must not block.
+	done func(fsm.Answer)
+}
+
+// send queues a command behind those already sent. done may never run if the term ends.
+func (p *proposer) send(ctx context.Context, command *api.Command, done func(fsm.Answer)) error {
+	data, err := proto.Marshal(command)
+	if err != nil {
+		return err
+	}
+	select {
+	case p.waiting <- proposal{data, done}:
+		return nil
+	case <-p.term.Done():
+		return errLeadershipLost
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// propose returns once the command is applied here. After an unavailable error its outcome is unknown.
+func (p *proposer) propose(ctx context.Context, command *api.Command) (*api.Result, error) {
+	answered := make(chan fsm.Answer, 1)
+	if err := p.send(ctx, command, func(answer fsm.Answer) { answered <- answer }); err != nil {
+		return nil, err
+	}
+	select {
+	case answer := <-answered:
+		return answer.Result, answer.Err
+	case <-p.term.Done():
+		return nil, errLeadershipLost
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (p *proposer) run() {
+	for {
+		select {
+		case first := <-p.waiting:
+			p.commit(p.gather(first))
+		case <-p.term.Done():
+			return
+		}
+	}
+}
+
+func (p *proposer) gather(first proposal) (batch []proposal, entry []byte) {
+	entry, _ = proto.Marshal(&api.Entry{Format: api.Format, TimeNs: time.Now().UnixNano()})
+	for next := first; ; next = <-p.waiting {
+		batch = append(batch, next)
+		entry = protowire.AppendBytes(protowire.AppendTag(entry, commandsField, protowire.BytesType), next.command)
+		if len(p.waiting) == 0 || len(entry) >= maxEntryBytes {
+			return batch, entry
+		}
+	}
+}
+
+func (p *proposer) commit(batch []proposal, entry []byte) {
+	var answers []fsm.Answer
+	if future := p.raft.Apply(entry, 0); await(p.term, future) == nil {
+		answers, _ = future.Response().([]fsm.Answer)
+	}
+	for i, proposal := range batch {
+		if answers == nil {
+			proposal.done(fsm.Answer{Err: errLeadershipLost})
+		} else {
+			proposal.done(answers[i])
+		}
+	}
+}

@@ -1,0 +1,184 @@
+package server
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect/v2"
+	"github.com/hashicorp/raft"
+
+	"github.com/batchd/batchd/api"
+	"github.com/batchd/batchd/api/host"
+	"github.com/batchd/batchd/fsm"
+	"github.com/batchd/batchd/sched"
+)
+
+const (
+	handOverTimeout = 2 * time.Second
+	// retryPause spaces a leader's attempts at what failed although it still leads.
+	retryPause = 50 * time.Millisecond
+)
+
+// term is one spell of leadership, with all the soft state that ends with it.
+type term struct {
+	*server
+	proposer
+	number      uint64
+	presence    *presence
+	watchers    watchers
+	interactive tethers
+	scheduleDue signal
+	evictDue    signal
+	// eviction is held for reading from a read of the history until the command that uses it is applied.
+	eviction sync.RWMutex
+	// membership orders changes to the set of servers.
+	membership sync.Mutex
+}
+
+// followLeadership runs a term for as long as Raft says that this server leads.
+func (s *server) followLeadership(ctx context.Context) error {
+	var running sync.WaitGroup
+	end := func() {}
+	for {
+		select {
+		case leading := <-s.raft.leadership:
+			end()
+			running.Wait()
+			if leading {
+				termCtx, cancel := context.WithCancel(ctx)
+				end = cancel
+				running.Go(func() { s.lead(termCtx) })
+			}
+		case <-ctx.Done():
+			end()
+			running.Wait()
+			return nil
+		}
+	}
+}
+
+func (s *server) lead(ctx context.Context) {
+	t := &term{server: s, number: s.raft.CurrentTerm(), scheduleDue: newSignal(), evictDue: newSignal()}
+	t.proposer = proposer{s.raft, make(chan proposal, maxWaiting), ctx}
+	t.presence, t.interactive.added = newPresence(t.scheduleDue, s.log), newSignal()
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	loops.Go(t.proposer.run)
+	for await(ctx, s.raft.Barrier(0)) != nil || t.found(ctx) != nil {
+		if !pause(ctx, retryPause) {
+			return
+		}
+	}
+	s.term.Store(t)
+	defer s.term.Store(nil)
+	s.log.Info("leading", "term", t.number)
+	for _, loop := range []func(context.Context){t.schedule, t.evict, t.cancelUntethered} {
+		loops.Go(func() { loop(ctx) })
+	}
+	loops.Go(func() { _ = t.pruneServers(ctx) })
+	if s.config.Leading != nil {
+		s.config.Leading(s.daemon.Address)
+	}
+	<-ctx.Done()
+}
+
+func (s *server) handOver(ctx context.Context) {
+	if s.raft.State() != raft.Leader || len(s.raft.voters()) < 2 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, handOverTimeout)
+	defer cancel()
+	// Raft alone would choose by log position, and may choose a server that is down.
+	for _, peer := range s.probeServers(ctx, electionTimeout) {
+		if peer.Suffrage == raft.Voter && peer.ID != s.raft.self && peer.state != nil && await(ctx, s.raft.LeadershipTransferToServer(peer.ID, peer.Address)) == nil {
+			s.log.Info("handed leadership over", "to", hostPort(peer.Address))
+			return
+		}
+	}
+	s.log.Warn("no server took over leadership")
+}
+
+func (t *term) carryOut(effects fsm.Effects) {
+	if effects.Schedule {
+		t.scheduleDue.raise()
+	}
+	if effects.Archive {
+		t.evictDue.raise()
+	}
+	t.presence.notify(effects.Notices, effects.Fenced)
+	t.watchers.notify(effects.Changed)
+}
+
+// leading gives the current term, or the error that sends a caller to the leader.
+func (s *server) leading(ctx context.Context) (*term, error) {
+	if t := s.term.Load(); t != nil {
+		return t, nil
+	}
+	address, id := s.raft.LeaderWithID()
+	if id == "" {
+		return nil, errNoLeader
+	}
+	if info, ok := connect.CallInfoForServerContext(ctx); ok {
+		info.ResponseHeader().Set(host.LeaderHeader, hostPort(address))
+	}
+	return nil, errLeadershipLost
+}
+
+// read gives a view that holds every write acknowledged so far, by any leader.
+func (t *term) read(ctx context.Context) (*fsm.View, error) {
+	if r := t.server.raft; await(ctx, r.VerifyLeader()) != nil || r.CurrentTerm() != t.number {
+		return nil, errLeadershipLost
+	}
+	return t.replica.view(), nil
+}
+
+// schedule plans whenever something changed or a time that matters has come.
+func (t *term) schedule(ctx context.Context) {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		select {
+		case <-t.scheduleDue:
+		case <-timer.C:
+		case <-ctx.Done():
+			return
+		}
+		view, now := t.replica.view(), time.Now()
+		decisions := sched.Plan(view, t.presence.health, now)
+		if timer.Stop(); !decisions.Wake.IsZero() {
+			// The timer does not follow a step of the clock, so a long wait is checked now and then.
+			timer.Reset(min(decisions.Wake.Sub(now), time.Minute))
+		}
+		if commands := commandsFor(decisions, now); len(commands) > 0 {
+			if err := t.proposeAll(ctx, commands); err != nil {
+				pause(ctx, retryPause)
+			}
+			t.scheduleDue.raise()
+		}
+	}
+}
+
+func commandsFor(decisions sched.Decisions, now time.Time) (commands []*api.Command) {
+	for _, op := range decisions.Abandons {
+		commands = append(commands, &api.Command{Op: &api.Command_Abandon{Abandon: op}})
+	}
+	if len(decisions.Starts) > 0 {
+		commands = append(commands, &api.Command{Op: &api.Command_Place{Place: &api.PlaceOp{Placements: decisions.Starts}}})
+	}
+	if len(commands) == 0 && !decisions.Wake.IsZero() && !decisions.Wake.After(now) {
+		commands = append(commands, &api.Command{})
+	}
+	return commands
+}
+
+// proposeAll waits for the last command only, since commands are applied in order.
+func (t *term) proposeAll(ctx context.Context, commands []*api.Command) error {
+	for _, command := range commands[:len(commands)-1] {
+		if err := t.send(ctx, command, func(fsm.Answer) {}); err != nil {
+			return err
+		}
+	}
+	_, err := t.propose(ctx, commands[len(commands)-1])
+	return err
+}
