@@ -19,16 +19,25 @@ func getJob(ctx context.Context, c *client.Client, id string) (*api.Job, error) 
 	return response.GetJob(), err
 }
 
-// listJobs passes on each job once. Pages come in ID order, so a listing that
-// broke and began again is skipped up to where it was.
+// listJobs passes on each job once. A listing that broke and began again is
+// skipped up to where it was.
 func listJobs(ctx context.Context, c *client.Client, request *api.ListJobsRequest, each func(*api.Job) error) error {
 	var last api.JobID
+	isNew := func(id api.JobID) bool { return id.Compare(last) > 0 }
+	if len(request.Filter.GetIds()) > 1 {
+		// Several ranges of one array may interleave or overlap. All else comes in ID order.
+		seen := map[api.JobID]bool{}
+		isNew = func(id api.JobID) bool {
+			seen[last] = true
+			return !seen[id]
+		}
+	}
 	open := func(ctx context.Context) (api.BatchListJobsClientStream, error) { return c.ListJobs(ctx, request) }
 	for {
 		from := last
 		err := client.Follow(ctx, c, open, func(page *api.JobPage) error {
 			for _, job := range page.Jobs {
-				if job.ID().Compare(last) > 0 {
+				if isNew(job.ID()) {
 					last = job.ID()
 					if err := each(job); err != nil {
 						return err

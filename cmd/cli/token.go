@@ -19,7 +19,6 @@ type tokenJSON struct {
 	CreatedBy string   `json:"created_by"`
 	CreatedAt jsonTime `json:"created_at"`
 	ExpiresAt jsonTime `json:"expires_at"`
-	Expired   bool     `json:"expired"`
 }
 
 func tokenCommand(a *app) *cobra.Command {
@@ -60,7 +59,7 @@ func tokenCreateCommand(a *app) *cobra.Command {
 func tokenListCommand(a *app) *cobra.Command {
 	return listing(&cobra.Command{
 		Use:     "list",
-		Short:   "List the tokens, without their secrets",
+		Short:   "List the valid tokens, without their secrets",
 		Example: `  batchd token list`,
 		Args:    noArguments,
 	}, func(ctx context.Context, _ []string) ([]tokenJSON, *table, error) {
@@ -68,9 +67,8 @@ func tokenListCommand(a *app) *cobra.Command {
 		tokens := []tokenJSON{}
 		t := &table{columns: []column{{title: "ID"}, {title: "ROLE"}, {title: "BY", least: 8}, {title: "CREATED"}, {title: "EXPIRES"}}}
 		for _, token := range response.GetTokens() {
-			expired := token.ExpiresAtNs != 0 && token.ExpiresAtNs <= time.Now().UnixNano()
-			tokens = append(tokens, tokenJSON{token.Id, token.Role.Word(), token.CreatedBy, jsonTime(token.CreatedAtNs), jsonTime(token.ExpiresAtNs), expired})
-			t.add(token.Id, token.Role.Word(), token.CreatedBy, localTime(token.CreatedAtNs), cmp.Or(textIf(expired, "expired"), localTime(token.ExpiresAtNs), "never"))
+			tokens = append(tokens, tokenJSON{token.Id, token.Role.Word(), token.CreatedBy, jsonTime(token.CreatedAtNs), jsonTime(token.ExpiresAtNs)})
+			t.add(token.Id, token.Role.Word(), token.CreatedBy, localTime(token.CreatedAtNs), cmp.Or(localTime(token.ExpiresAtNs), "never"))
 		}
 		return tokens, t, err
 	})
