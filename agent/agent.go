@@ -50,14 +50,15 @@ type agent struct {
 	facts  *api.NodeFacts
 	spool  string
 	health atomic.Pointer[api.Health]
+	// running ends when the agent stops.
+	running context.Context
 	// inputs carries work to the loop, which alone touches the fields below.
 	inputs chan func()
 
 	node       *node
 	supervisor *supervisor.Client
 	session    *session
-	// running is the loop's context, and interrupts ends each part's step in progress.
-	running    context.Context
+	// interrupts ends each part's step in progress.
 	interrupts map[uint64]context.CancelFunc
 	steps      sync.WaitGroup
 }

@@ -171,7 +171,8 @@ func (d *disk) look(ctx context.Context, _ bool) string {
 		d.asked = answer
 		go func() {
 			var stat syscall.Statfs_t
-			if err := syscall.Statfs(d.dir, &stat); err != nil {
+			// A directory that has yet to be made leaves stat empty, which is no trouble.
+			if err := syscall.Statfs(d.dir, &stat); err != nil && !errors.Is(err, syscall.ENOENT) {
 				answer <- fmt.Sprintf("%s cannot be used: %v", d.dir, err)
 				return
 			}

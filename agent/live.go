@@ -27,13 +27,13 @@ func (a *agent) livePart(ctx context.Context, id api.JobID) (*livePart, error) {
 		if p == nil {
 			return
 		}
-		settings, cluster, tasks, assignment, env := a.node.nodeSettings, a.node.cluster, a.supervisor, p.assignment, p.env
+		node, cluster, orders, tasks, assignment, env := a.node.nodeSettings, a.node.cluster, a.node.supervisor, a.supervisor, p.assignment, p.env
 		build = func() (*livePart, error) {
 			owner, err := identify(assignment.Job.Spec)
 			if err != nil {
 				return nil, connect.NewError(connect.CodeFailedPrecondition, err.Error())
 			}
-			return &livePart{newSetting(settings, cluster, tasks, assignment, owner, env), tasks}, nil
+			return &livePart{newSetting(node, cluster, orders, assignment, owner, env), tasks}, nil
 		}
 	}); err != nil {
 		return nil, err

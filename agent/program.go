@@ -67,10 +67,10 @@ func runProgram(ctx context.Context, timeout time.Duration, env []string, path s
 	case err = <-ended:
 	case <-ctx.Done():
 		select {
-		case <-ended:
+		case err = <-ended:
 		case <-time.After(outputGrace):
+			err = ctx.Err()
 		}
-		err = ctx.Err()
 	}
 
 	exit, exited := errors.AsType[*exec.ExitError](err)

@@ -120,7 +120,8 @@ func (a *agent) follow(s *session, orders *api.Orders) (err error) {
 	defer func() { s.close(err) }()
 	talking.Go(s.talk)
 	a.leader.set(s)
-	a.post(s.ctx, func() { a.connected(s) })
+	// The node gets every message even if the session ends meanwhile: a gap in the whole set would read as removals.
+	a.post(a.running, func() { a.connected(s) })
 	for ; err == nil; orders, err = s.receive() {
 		if len(orders.Servers) > 0 {
 			if err := a.daemon.SetServers(orders.Servers); err != nil {
@@ -128,7 +129,7 @@ func (a *agent) follow(s *session, orders *api.Orders) (err error) {
 			}
 		}
 		news := orders
-		a.post(s.ctx, func() { a.node.orders(news) })
+		a.post(a.running, func() { a.node.orders(news) })
 	}
 	return err
 }

@@ -130,7 +130,15 @@ func Options() []connecthttp.Option {
 type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
-func (f roundTripper) Do(r *http.Request) (*http.Response, error)        { return f(r) }
+
+// Do lets the end of its context break a stream that runs both ways, which
+// net/http does not notice while it waits for the next message to send.
+func (f roundTripper) Do(r *http.Request) (*http.Response, error) {
+	if body := r.Body; r.ContentLength < 0 {
+		context.AfterFunc(r.Context(), func() { _ = body.Close() })
+	}
+	return f(r)
+}
 
 // WithHeader adds headers to each request of a transport.
 func WithHeader(transport http.RoundTripper, header http.Header) http.RoundTripper {

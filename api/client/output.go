@@ -41,7 +41,7 @@ func (c *Client) ReadOutput(ctx context.Context, location *api.Location, offset 
 	case local == nil || out.failure != nil:
 		return out.written, out.failure
 	case errors.Is(remote, fs.ErrNotExist):
-		return out.written, local
+		return out.written, &fs.PathError{Op: "open", Path: location.Path, Err: fs.ErrNotExist}
 	}
 	cause := Message(remote)
 	if asking.Err() != nil {
