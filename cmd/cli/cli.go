@@ -91,7 +91,7 @@ func newRoot(a *app) *cobra.Command {
 	}
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.socket, "socket", "", "the unix socket of this host's daemon, a `PATH`")
-	flags.Var(durationValue(&a.timeout), "timeout", "how long to keep asking a cluster that does not answer, at most 10m")
+	flags.Var(durationValue(&a.timeout), "timeout", "wait this long for a reply, 10m at most")
 	alsoFromEnv(flags, "socket", "timeout")
 	for _, group := range []struct {
 		title    string

@@ -12,6 +12,8 @@ import (
 	"github.com/batchd/batchd/api/units"
 )
 
+const usualUmask = 0o022
+
 // sheet is labelled lines. A line with no value is left out.
 type sheet struct{ strings.Builder }
 
@@ -54,7 +56,7 @@ func (s *sheet) progress(job *api.Job) {
 	s.line("Exit code", textIf(job.ExitCode != nil, strconv.Itoa(int(job.GetExitCode()))))
 	s.line("Attempt", textIf(job.Attempt > 1, fmt.Sprint(job.Attempt)))
 	s.line("Nodes", units.FoldNames(jobNodes(job)))
-	s.line("Submitted", localTime(job.SubmittedAtNs)+textIf(job.GetSpec().GetSubmitHost() != "", " on "+api.HostName(job.GetSpec().GetSubmitHost())))
+	s.line("Submitted", localTime(job.SubmittedAtNs)+textIf(job.GetSpec().GetSubmitHost() != "", " from "+api.HostName(job.GetSpec().GetSubmitHost())))
 	s.line("Started", localTime(job.StartedAtNs))
 	s.line("Ended", localTime(job.EndedAtNs))
 	s.line("Run time", runTime(job, time.Now()))
@@ -106,7 +108,7 @@ func (s *sheet) conditions(job *api.Job) {
 		textIf(spec.GetNoRerun(), "not rerunnable"),
 		textIf(spec.GetRetries() > 0, fmt.Sprintf("retries %d", spec.GetRetries())),
 		textIf(spec.GetPriority() != 0, fmt.Sprintf("priority %d", spec.GetPriority())),
-		textIf(spec != nil && spec.Umask != nil, fmt.Sprintf("umask %03o", spec.GetUmask()))))
+		textIf(spec != nil && spec.Umask != nil && spec.GetUmask() != usualUmask, fmt.Sprintf("umask %03o", spec.GetUmask()))))
 	s.line("Mail", joinSet(" to ", spec.GetMailPoints(), strings.Join(spec.GetMailUsers(), ", ")))
 }
 

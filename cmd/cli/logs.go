@@ -84,10 +84,11 @@ func (v *outputViewer) showTarget(ctx context.Context, target *api.Target) error
 	switch {
 	case err != nil:
 		return err
-	case !single && job.Array == nil:
-		return fmt.Errorf("job %s is not an array, so it has no members", id)
 	case !single:
-		return v.showMembers(ctx, job, target.Ranges)
+		for range indexBatches(target.Ranges, job.Spec.GetArray().GetRanges()) {
+			return v.showMembers(ctx, job, target.Ranges)
+		}
+		return fmt.Errorf("job %s has none of the members %s: see batchd status %[1]s", id, target.Text())
 	case !v.follow && job.Attempt == 0 && job.GetRun().GetOutput() == nil && job.Array.GetStarted() == 0:
 		notef(v.stderr, "job %s has not run, so it has no output: it is %s", id, joinSet("; ", job.State.Word(), job.Detail))
 		return nil
@@ -232,7 +233,7 @@ func (v *outputViewer) copyNew(ctx context.Context, job *api.Job) (total int64, 
 		if total += n; isNoAnswer(readErr) {
 			return total, readErr
 		} else if readErr != nil && err == nil {
-			err = fmt.Errorf("cannot read the output of job %s: %s", job.ID(), client.Message(readErr))
+			err = fmt.Errorf("cannot show the output of job %s: %s", job.ID(), client.Message(readErr))
 		}
 	}
 	return total, err

@@ -18,7 +18,7 @@ type column struct {
 	title string
 	// least is the width that the column may be cut to. Zero never cuts it.
 	least int
-	// optional columns are left out, last first, before any other is cut.
+	// optional columns are left out, last first, before any other is cut near to its least.
 	optional bool
 	// sparse columns are left out when all their cells are empty.
 	sparse bool
@@ -57,12 +57,14 @@ func (t *table) widths(total int) []int {
 			widths[i] = max(widths[i], displaywidth.String(cell))
 		}
 	}
-	excess := -columnGap - total
+	// slack is what can be cut while each column keeps half as much again as its least.
+	excess, slack := -columnGap-total, 0
 	for i, c := range t.columns {
 		if widths[i] > 0 || !c.sparse {
 			widths[i] = max(widths[i], len(c.title))
 			if total > 0 && c.least > 0 {
 				widths[i] = min(widths[i], max(total, c.least))
+				slack += max(0, widths[i]-c.least*3/2)
 			}
 			excess += widths[i] + columnGap
 		}
@@ -71,7 +73,7 @@ func (t *table) widths(total int) []int {
 		return widths
 	}
 	for i, c := range slices.Backward(t.columns) {
-		if excess > 0 && c.optional && widths[i] > 0 {
+		if excess > slack && c.optional && widths[i] > 0 {
 			excess -= widths[i] + columnGap
 			widths[i] = 0
 		}
