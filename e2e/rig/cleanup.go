@@ -20,11 +20,12 @@ func (c *Cluster) shutDown() {
 	if c.t.Failed() {
 		c.report()
 	}
-	var crashed []*Daemon
+	var faulty []*Daemon
 	for _, d := range slices.Backward(c.daemons) {
-		if d.crashed() {
-			crashed = append(crashed, d)
-		} else if d.running() {
+		if d.crashed() || strings.Contains(d.Log(), "a bug in batchd") || strings.Contains(d.Log(), "\ngoroutine ") {
+			faulty = append(faulty, d)
+		}
+		if d.running() {
 			_ = d.cmd.Process.Kill()
 			<-d.exited
 		}
@@ -48,8 +49,8 @@ func (c *Cluster) shutDown() {
 	if len(stuck) > 0 {
 		c.t.Fatalf("the supervisors %v did not exit although they had neither agent nor jobs", stuck)
 	}
-	if len(crashed) > 0 && !c.t.Failed() {
-		c.t.Fatalf("%s exited by itself:\n%s", crashed[0].Name, tail(crashed[0].Log()))
+	if len(faulty) > 0 && !c.t.Failed() {
+		c.t.Fatalf("%s exited by itself, panicked or reported a bug:\n%s", faulty[0].Name, faulty[0].Log())
 	}
 }
 

@@ -16,7 +16,7 @@ import (
 )
 
 // Patience bounds every wait. It is long because only a failing test uses it up.
-const Patience = 90 * time.Second
+const Patience = 60 * time.Second
 
 // T is the part of testing.TB that the rig needs, so that a benchmark can supply its own.
 // A method of the rig fails T when it cannot do its work, unless it says otherwise.

@@ -1,0 +1,94 @@
+package e2e
+
+import (
+	"os"
+	"strconv"
+	"testing"
+
+	"github.com/batchd/batchd/e2e/rig"
+)
+
+// follow runs logs -f into the file followed. Its result waits until the command ends by itself.
+func follow(t *testing.T, c *rig.Cluster, id string) (ended func()) {
+	file, err := os.Create(c.Path("followed"))
+	want(t, "error", err, nil)
+	defer file.Close()
+	cmd := c.User.Command(t.Context(), "batchd", "logs", "-f", id)
+	cmd.Stdout = file
+	want(t, "error", cmd.Start(), nil)
+	return func() { want(t, "the end of logs -f", cmd.Wait(), nil) }
+}
+
+// unsharedNode adds a node on which the directory desk, of the submit host, is empty and closed.
+func unsharedNode(t *testing.T) *rig.Cluster {
+	needIsolation(t)
+	c := cluster(t, 1)
+	agent := c.Agent("n1", "--cpus", "1")
+	agent.Mounts = map[string]string{c.Mkdir("desk"): t.TempDir()}
+	agent.Start()
+	return c
+}
+
+func TestOutputIsLive(t *testing.T) {
+	c, _ := oneNode(t, 1)
+	gate := c.Gate()
+	id := c.User.Submit(script("echo one", gate.Wait(), "echo two >&2"), "--name", "live", "--hold")
+	ended := follow(t, c, id)
+	c.User.Run("release", id)
+	wantLines(t, c.AwaitLines("live.o"+id, 1), "one")
+	wantLines(t, c.AwaitLines("followed", 1), "one")
+	gate.Open()
+	ended()
+	wantLines(t, c.Lines("followed"), "one", "two")
+	wantLines(t, c.Lines("live.o"+id), "one", "two")
+}
+
+func TestSpooledOutputIsShownAndDelivered(t *testing.T) {
+	c, _ := oneNode(t, 1)
+	gate := c.Gate()
+	id := c.User.Submit(script("echo one", gate.Wait(), "echo two"), "--output", "later/out")
+	ended := follow(t, c, id)
+	wantLines(t, c.AwaitLines("followed", 1), "one")
+	c.Mkdir("later")
+	gate.Open()
+	ended()
+	wantLines(t, c.Lines("followed"), "one", "two")
+	wantLines(t, c.AwaitLines("later/out", 2), "one", "two")
+	want(t, "logs", c.User.Run("logs", id), "one\ntwo")
+}
+
+func TestUndeliverableOutputIsKept(t *testing.T) {
+	c, agent := oneNode(t, 1)
+	id := c.User.Submit("echo precious", "--output", "never/out", "--wait")
+	wantText(t, c.User.Run("status", id), "never/out", agent.DataDir)
+	agent.Kill()
+	agent.Start()
+	settle(c)
+	want(t, "logs", c.User.Run("logs", id), "precious")
+}
+
+func TestOutputReachesASubmitHostThatSharesNoFiles(t *testing.T) {
+	c := unsharedNode(t)
+	c.User.Submit("seq 200000; echo oops >&2", "--output", "desk/out", "--error", "desk/err", "--wait")
+	wantLines(t, c.Lines("desk/out"), numbered("", 1, 200000)...)
+	wantLines(t, c.Lines("desk/err"), "oops")
+	want(t, "the owner", c.Admin.Exec("stat", "-c", "%u", "desk/out").Stdout, strconv.Itoa(c.User.UID)+"\n")
+}
+
+func TestFilesAreStagedInAndOut(t *testing.T) {
+	for name, begin := range map[string]func(*testing.T) *rig.Cluster{
+		"unshared": unsharedNode,
+		"shared": func(t *testing.T) *rig.Cluster {
+			c, _ := oneNode(t, 1)
+			return c
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := begin(t)
+			input, scratch := c.Write("desk/input", "data\n"), c.Mkdir("scratch")
+			c.User.Submit(script("#PBS -W stagein="+scratch+"/in@s1:"+input, "#PBS -W stageout="+scratch+"/out@s1:"+c.Path("desk/result"),
+				"tr a-z A-Z <scratch/in >scratch/out"), "--wait")
+			wantLines(t, c.Lines("desk/result"), "DATA")
+		})
+	}
+}
