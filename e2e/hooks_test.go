@@ -4,6 +4,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/batchd/batchd/e2e/rig"
 )
 
 func TestNodeThatFailsEveryStartFailsNoJob(t *testing.T) {
@@ -25,8 +27,30 @@ func TestNodeThatFailsEveryStartFailsNoJob(t *testing.T) {
 	}
 }
 
+func TestOnlyTwoUsersStrikesQuarantineANode(t *testing.T) {
+	needIsolation(t)
+	c := cluster(t, 1)
+	prologue := c.Script("prologue", script("echo $2 >>"+c.Path("tried"), "exit 2"))
+	// Being the smaller and the first by name, it is chosen whenever it may be.
+	c.AddAgent("broken", "--cpus", "1", "--prologue", prologue)
+	c.AddAgent("n1", "--cpus", "4")
+	for range 5 {
+		c.User.Submit(recordNode, "--wait")
+	}
+	wantLines(t, c.Lines("tried")[:1], "alice")
+	want(t, "state after one user's strikes", c.Node("broken").State, "up")
+
+	c.As(rig.Bob).Submit("true", "--wait")
+	wantText(t, c.AwaitNode("broken", "quarantined").Reason, "prologue")
+	c.Script("prologue", "true")
+	c.Admin.Run("node", "resume", "broken")
+	c.User.Submit(recordNode, "--wait", "-l", "nodes=broken")
+	wantLines(t, c.Lines("runs"), "n1", "n1", "n1", "n1", "n1", "broken")
+}
+
 func TestHooksRunAroundTheJobOnEachNode(t *testing.T) {
 	c := cluster(t, 1)
+	c.User.Exec("touch", "runs")
 	for _, node := range []string{"n1", "n2"} {
 		record := func(hook, arguments string) string {
 			return c.Script(hook+node, "echo "+hook+" "+node+" $(id -u) ${FROM_JOB:-clean} ${1%%.*} "+arguments+" >>"+c.Path("runs"))

@@ -5,28 +5,49 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/batchd/batchd/e2e/rig"
 )
 
 func TestWideJobStartsOnceDespiteTwoBadNodes(t *testing.T) {
 	c := cluster(t, 1)
-	// Their names put them in the middle, so the first placement has both whichever end the scheduler begins at.
-	silent := c.AddAgent("n2-silent", "--cpus", "1")
-	c.AddAgent("n2-broken", "--cpus", "1", "--prologue", c.Script("prologue", script("echo tried >>"+c.Path("tried"), "echo no scratch", "exit 2")))
-	c.AddAgents("n", 24, "--cpus", "1")
+	// The bad nodes are in the middle, so the first placement has both whichever end the scheduler begins at.
+	var good []string
+	var silent *rig.Daemon
+	for _, name := range numbered("n", 101, 126) {
+		switch name {
+		case "n113":
+			silent = c.AddAgent(name, "--cpus", "1")
+		case "n114":
+			c.AddAgent(name, "--cpus", "1", "--prologue", c.Script("prologue", script("touch "+c.Path("tried"), "echo no scratch", "exit 2")))
+		default:
+			good = append(good, c.AddAgent(name, "--cpus", "1").Name)
+		}
+	}
 
 	silent.Pause()
 	id := c.User.Submit(script(recordAttempt, "cp $PBS_NODEFILE nodefile"), "--nodes", "24", "--wait")
 	wantLines(t, c.Lines("runs"), "1")
-	wantEach(t, c.Lines("nodefile"), numbered("n", 1, 24)...)
+	wantEach(t, c.Lines("nodefile"), good...)
 	want(t, "the broken node was tried", c.Exists("tried"), true)
-	wantText(t, c.User.Run("status", id), "n2-broken", "n2-silent")
+	want(t, "CPUs that the silent node has yet to give back", c.Node(silent.Name).CPUsUsed, 1)
+	wantText(t, c.User.Run("status", id), "n114", "no scratch")
 
 	silent.Continue()
 	c.Await("the silent node to be up and free", func() bool {
-		node := c.Node("n2-silent")
+		node := c.Node(silent.Name)
 		return node.State == "up" && node.CPUsUsed == 0
 	})
 	wantLines(t, c.Lines("runs"), "1")
+}
+
+func TestNodeThatNeverPreparesIsNamedAndLeftOut(t *testing.T) {
+	c := cluster(t, 1)
+	c.AddAgents("n", 3, "--cpus", "1")[1].Pause()
+	id := c.User.Submit(script(recordAttempt, "cp $PBS_NODEFILE nodefile"), "--nodes", "2", "--wait")
+	wantLines(t, c.Lines("runs"), "1")
+	wantEach(t, c.Lines("nodefile"), "n1", "n3")
+	wantText(t, c.User.Run("status", id), "n2")
 }
 
 func TestNodeFileMatchesTheRequest(t *testing.T) {

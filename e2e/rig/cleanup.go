@@ -14,7 +14,7 @@ import (
 // It tells the cluster's processes from all others, even once they are orphans.
 func (c *Cluster) mark() string { return "RIG_CLUSTER=" + c.Dir }
 
-// shutDown ends the daemons and the jobs. Supervisors then remove their cgroups and exit by themselves.
+// shutDown ends the daemons and the jobs. Supervisors get SIGTERM, on which they remove their cgroups.
 func (c *Cluster) shutDown() {
 	c.t.Helper()
 	if c.t.Failed() {
@@ -30,27 +30,29 @@ func (c *Cluster) shutDown() {
 			<-d.exited
 		}
 	}
-	var stuck []int
-	for began := time.Now(); time.Since(began) < Patience; time.Sleep(10 * time.Millisecond) {
-		left := processes(func(pid int) bool { return c.owns(pid) || supervises(pid, c.Dir) })
-		if len(left) == 0 {
-			break
-		}
-		for _, pid := range left {
-			if supervises(pid, c.Dir) {
-				if time.Since(began) < Patience/3 {
-					continue
-				}
-				stuck = append(stuck, pid)
-			}
-			_ = syscall.Kill(pid, syscall.SIGKILL)
-		}
-	}
-	if len(stuck) > 0 {
-		c.t.Fatalf("the supervisors %v did not exit although they had neither agent nor jobs", stuck)
+	if left := c.endProcesses(syscall.SIGTERM); len(left) > 0 {
+		c.endProcesses(syscall.SIGKILL)
+		c.t.Fatalf("the processes %v did not exit", left)
 	}
 	if len(faulty) > 0 && !c.t.Failed() {
 		c.t.Fatalf("%s exited by itself, panicked or reported a bug:\n%s", faulty[0].Name, faulty[0].Log())
+	}
+}
+
+// endProcesses kills the jobs and signals the supervisors until all are gone, and gives those that are not.
+func (c *Cluster) endProcesses(toSupervisors syscall.Signal) (left []int) {
+	for began := time.Now(); ; time.Sleep(10 * time.Millisecond) {
+		left = processes(func(pid int) bool { return c.owns(pid) || supervises(pid, c.Dir) })
+		if len(left) == 0 || time.Since(began) > Patience {
+			return left
+		}
+		for _, pid := range left {
+			if c.owns(pid) {
+				_ = syscall.Kill(pid, syscall.SIGKILL)
+			} else {
+				_ = syscall.Kill(pid, toSupervisors)
+			}
+		}
 	}
 }
 
