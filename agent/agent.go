@@ -5,7 +5,6 @@ package agent
 
 import (
 	"context"
-	"fmt"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -21,7 +20,7 @@ import (
 	"github.com/batchd/batchd/gossip"
 )
 
-// Config is an agent's settings.
+// Config is an agent's settings. DataDir and Socket must be absolute, since jobs run elsewhere.
 type Config struct {
 	host.Config
 	// CPUs, GPUs and MemBytes are detected when nil.
@@ -73,7 +72,7 @@ func Run(ctx context.Context, config Config) error {
 }
 
 func run(ctx context.Context, config Config) error {
-	if err := config.check(); err != nil {
+	if err := config.checkHooks(); err != nil {
 		return err
 	}
 	daemon, err := host.Open(api.Role_ROLE_AGENT, config.Config)
@@ -148,26 +147,10 @@ func (a *agent) serve(ctx context.Context) error {
 	return group.Wait()
 }
 
-// check refuses settings that cannot work, and makes paths absolute, since jobs and hooks run elsewhere.
-func (c *Config) check() (err error) {
-	switch {
-	case c.MaxLoad < 0 || c.IdealLoad < 0 || c.IdealLoad > c.MaxLoad:
-		return fmt.Errorf("--ideal-load %g and --max-load %g do not fit: give --max-load, and an --ideal-load from 0 up to it", c.IdealLoad, c.MaxLoad)
-	case c.HealthInterval < 0:
-		return fmt.Errorf("--health-interval %v is negative: give a time such as 10s", c.HealthInterval)
-	case c.GPUs != nil && *c.GPUs > api.MaxNodeGPUs:
-		return fmt.Errorf("--gpus %d is too many: a node has at most %d", *c.GPUs, api.MaxNodeGPUs)
-	}
-	if c.Prologue, err = checkHook("--prologue", c.Prologue); err != nil {
-		return err
-	}
-	if c.Epilogue, err = checkHook("--epilogue", c.Epilogue); err != nil {
-		return err
-	}
-	for _, path := range []*string{&c.DataDir, &c.Socket} {
-		if *path != "" && err == nil {
-			*path, err = filepath.Abs(*path)
-		}
+// checkHooks refuses hooks that cannot work, and makes their paths absolute.
+func (c *Config) checkHooks() (err error) {
+	if c.Prologue, err = checkHook("--prologue", c.Prologue); err == nil {
+		c.Epilogue, err = checkHook("--epilogue", c.Epilogue)
 	}
 	return err
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"connectrpc.com/connect/v2"
+
 	"github.com/batchd/batchd/agent/files"
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/account"
@@ -132,7 +134,6 @@ func daemonsNamed(name, submitHost string) (daemons []string) {
 // reach gives the owner's files on the first of daemons that exists. It waits
 // for a leader without limit, since without one no outcome can be reported either.
 func (a *agent) reach(ctx context.Context, owner *account.User, daemons []string) (files.Host, error) {
-	var first error
 	for _, daemon := range daemons {
 		if a.config.Private || api.HostName(daemon) == a.config.Name {
 			return files.Local(owner, a.spool), nil
@@ -144,7 +145,6 @@ func (a *agent) reach(ctx context.Context, owner *account.User, daemons []string
 		} else if client.Transient(err) {
 			return nil, err
 		}
-		first = cmp.Or(first, err)
 	}
-	return nil, first
+	return nil, connect.Errorf(connect.CodeFailedPrecondition, "%q is not a host of this cluster: name the submit host, or another that runs batchd", api.HostName(daemons[0]))
 }
