@@ -137,10 +137,10 @@ func removeCgroup(top string) (err error) {
 	return err
 }
 
-func formatCPUs(cpus []int) string {
-	words := make([]string, len(cpus))
-	for i, cpu := range cpus {
-		words[i] = strconv.Itoa(cpu)
+func formatList(numbers []int) string {
+	words := make([]string, len(numbers))
+	for i, number := range numbers {
+		words[i] = strconv.Itoa(number)
 	}
 	return strings.Join(words, ",")
 }

@@ -67,11 +67,7 @@ func (g *Group) Spawn(fork Fork) (pid int, err error) {
 // Reaped accounts for a spawned process that has ended.
 func (g *Group) Reaped(usage *unix.Rusage) {
 	g.reaped.CPU += time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
-	// A child's peak starts at its parent's size, so a smaller one says nothing.
-	var own unix.Rusage
-	if unix.Getrusage(unix.RUSAGE_SELF, &own) == nil && usage.Maxrss > own.Maxrss {
-		g.reaped.PeakMemBytes = max(g.reaped.PeakMemBytes, uint64(usage.Maxrss)<<10)
-	}
+	g.reaped.PeakMemBytes = max(g.reaped.PeakMemBytes, uint64(usage.Maxrss)<<10)
 }
 
 // Disown says that the group may outlive a spawned process for long enough that its ID is used again.
@@ -118,7 +114,8 @@ func (g *Group) Usage() Usage {
 	if usage.CPU == 0 {
 		usage.CPU = g.reaped.CPU
 	}
-	if usage.PeakMemBytes == 0 || g.tree.Kind == ProcessGroup {
+	// A child's peak starts at its parent's, so one that is no higher says nothing.
+	if (usage.PeakMemBytes == 0 || g.tree.Kind == ProcessGroup) && g.reaped.PeakMemBytes > readKey("/proc/self", "status", "VmHWM:")<<10 {
 		usage.PeakMemBytes = max(usage.PeakMemBytes, g.reaped.PeakMemBytes)
 	}
 	return usage

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -142,14 +141,19 @@ func Clear(ctx context.Context, id uint64, dirs []string) error {
 			}
 		}
 		if len(pids) > 0 {
-			slices.Sort(pids)
-			err = fmt.Errorf("processes %s outlast SIGKILL", strings.Trim(fmt.Sprint(slices.Compact(pids)), "[]"))
+			err = Survivors(pids)
 		}
 		if err == nil || ctx.Err() != nil {
 			return err
 		}
 		time.Sleep(5 * time.Millisecond)
 	}
+}
+
+// Survivors names the first few of the processes that outlast SIGKILL.
+func Survivors(pids []int) error {
+	pids = slices.Compact(slices.Sorted(slices.Values(pids)))
+	return fmt.Errorf("SIGKILL does not end pid %s (%d in all)", formatList(pids[:min(len(pids), 5)]), len(pids))
 }
 
 func signalAll(pids []int, signal unix.Signal) {

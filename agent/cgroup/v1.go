@@ -120,7 +120,7 @@ func makeV1(bases map[string]v1Base, serial uint64, limits Limits) (_ holder, er
 		_ = write(g.memory, "memory.oom_control", "0")
 	}
 	if dir := join("cpuset", len(limits.CPUs) > 0); dir != "" {
-		check(write(dir, "cpuset.cpus", formatCPUs(limits.CPUs)))
+		check(write(dir, "cpuset.cpus", formatList(limits.CPUs)))
 	}
 	if dir := join("devices", len(limits.Hidden) > 0); dir != "" {
 		for _, device := range limits.Hidden {

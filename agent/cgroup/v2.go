@@ -89,7 +89,7 @@ func (g *v2Group) create(t *Tree, limits Limits) (err error) {
 		}
 	}
 	if t.CanPin && len(limits.CPUs) > 0 {
-		if err := write(g.dir, "cpuset.cpus", formatCPUs(limits.CPUs)); err != nil {
+		if err := write(g.dir, "cpuset.cpus", formatList(limits.CPUs)); err != nil {
 			return err
 		}
 	}

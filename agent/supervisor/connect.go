@@ -44,6 +44,7 @@ type Options struct {
 	// CPUs and GPUs are what the node advertises, which may exceed the hardware.
 	CPUs, GPUs uint32
 	// ScratchParent is where a new supervisor makes its scratch directory. Empty means os.TempDir().
+	// Root uses /tmp instead of one that users cannot reach.
 	ScratchParent string
 	// NoCgroups makes a new supervisor hold jobs by process group although it could make cgroups.
 	NoCgroups bool

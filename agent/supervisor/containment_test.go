@@ -181,6 +181,7 @@ func TestJobSeesOnlyItsGPUs(t *testing.T) {
 		{3, []uint32{0, 2}, "zero urandom [0,1]"},
 		{8, []uint32{5}, "zero full urandom [5]"},
 		{8, nil, "[]"},
+		{0, nil, "[]"},
 	} {
 		r.options.GPUs = c.advertised
 		r.connect()

@@ -3,7 +3,6 @@ package supervisor
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -131,7 +130,7 @@ func (p *part) settle() {
 		p.group.Kill()
 		if now.Sub(e.killAt) > stuckTime && p.state.Stuck == nil {
 			p.state.Stuck = p.outcome()
-			p.state.Stuck.Notes = append(p.state.Stuck.Notes, fmt.Sprintf("%d processes outlast SIGKILL, such as %s", len(pids), strings.Trim(fmt.Sprint(pids[:min(len(pids), 5)]), "[]")))
+			p.state.Stuck.Notes = append(p.state.Stuck.Notes, cgroup.Survivors(pids).Error())
 			p.record()
 		}
 	}

@@ -117,7 +117,7 @@ type gpuView struct {
 // viewGPUs gives a part the GPUs with these indices. canHide says whether there is a device cgroup.
 func viewGPUs(node *api.SupervisorHello, indices []uint32, canHide bool) (view gpuView) {
 	// When more are advertised than exist an index names no device, and is passed on as it is.
-	hide := canHide && node.Gpus > 0 && (len(indices) == 0 || int(node.Gpus) <= len(node.DetectedGpus))
+	hide := canHide && (len(indices) == 0 || int(node.Gpus) <= len(node.DetectedGpus))
 	for i, gpu := range node.DetectedGpus {
 		if hide && !slices.Contains(indices, uint32(i)) {
 			view.hidden = append(view.hidden, gpu.Devices...)

@@ -191,8 +191,8 @@ func (p *part) start(spec *api.PartSpec, launch *api.Launch) {
 		p.fail(api.Ending_ENDING_REFUSED, fmt.Errorf("no room in the node's journal: %w", err))
 		return
 	}
-	var err error
-	if isNew {
+	err := p.s.scratch.restore()
+	if err == nil && isNew {
 		p.state.Note = spec.GetNote()
 		err = p.prepare(spec)
 	}

@@ -136,6 +136,24 @@ func TestFullDiskRefusesJobsAndRecordsExits(t *testing.T) {
 	r.exited(1, 4)
 }
 
+func TestJobsRunAfterTmpIsEmptied(t *testing.T) {
+	r := newRig(t)
+	r.must(os.RemoveAll(filepath.Dir(r.BinDir())))
+	r.Start(1, r.spec(), r.launch("test -x "+r.BinDir()+"/batchd"))
+	r.exited(1, 0)
+}
+
+func TestJobsRunWhenRootsTmpdirIsPrivate(t *testing.T) {
+	need.Root(t)
+	r := newRig(t, func(o *Options) {
+		if err := os.Chmod(o.ScratchParent, 0o700); err != nil {
+			t.Fatal(err)
+		}
+	})
+	r.Start(1, r.spec(), r.launch("echo >$TMPDIR/a"))
+	r.exited(1, 0)
+}
+
 func TestConnectSaysWhyItCannot(t *testing.T) {
 	dir := t.TempDir()
 	_, err := Connect(t.Context(), Options{DataDir: dir, ScratchParent: filepath.Join(dir, "absent")})

@@ -24,8 +24,9 @@ const scratchPrefix = "batchd-"
 type scratch struct {
 	path string
 	// dir holds the lock that keeps systemd-tmpfiles out.
-	dir      *os.File
-	removing sync.WaitGroup
+	dir       *os.File
+	restoring sync.Mutex
+	removing  sync.WaitGroup
 }
 
 // openScratch makes a new directory, and removes the one that the last supervisor used.
@@ -33,24 +34,49 @@ func openScratch(parent, last string) (*scratch, error) {
 	if !filepath.IsAbs(parent) {
 		return nil, fmt.Errorf("%q is not an absolute path", parent)
 	}
+	if _, err := os.Stat(parent); err == nil && os.Geteuid() == 0 && !allCanRun(parent) {
+		// Root's TMPDIR may be private, and no job could read its script there.
+		parent = "/tmp"
+	}
 	s := &scratch{path: filepath.Join(parent, scratchPrefix+strings.ToLower(rand.Text()[:16]))}
-	if err := os.Mkdir(s.path, 0o711); err != nil {
+	if err := s.create(); err != nil {
 		return nil, err
 	}
-	var err error
+	if strings.HasPrefix(filepath.Base(last), scratchPrefix) && isOwnDir(last) {
+		s.removeLater(last)
+	}
+	return s, nil
+}
+
+func (s *scratch) create() (err error) {
+	if err := os.Mkdir(s.path, 0o711); err != nil {
+		return err
+	}
+	closeFiles(s.dir)
 	if s.dir, err = os.Open(s.path); err == nil {
 		_, _ = tryLock(s.dir)
 		err = linkBinary(filepath.Join(s.path, binDir))
 	}
 	if err != nil {
-		return nil, errors.Join(err, s.close())
+		return errors.Join(err, removeTree(s.path))
 	}
-	// Once the old directory is gone, anyone may have made another by its name.
+	return nil
+}
+
+// restore makes the directory again if someone has emptied /tmp.
+func (s *scratch) restore() error {
+	s.restoring.Lock()
+	defer s.restoring.Unlock()
+	if isOwnDir(s.path) {
+		return nil
+	}
+	return s.create()
+}
+
+// isOwnDir matters because anyone can make a directory by the name of one that is gone.
+func isOwnDir(path string) bool {
 	var stat unix.Stat_t
-	if strings.HasPrefix(filepath.Base(last), scratchPrefix) && unix.Lstat(last, &stat) == nil && int(stat.Uid) == os.Geteuid() {
-		s.removeLater(last)
-	}
-	return s, nil
+	return unix.Lstat(path, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR && int(stat.Uid) == os.Geteuid()
 }
 
 // linkBinary makes a directory in which every user finds this binary.
@@ -110,8 +136,10 @@ func createOwned(path string, mode uint32, owner *api.Owner, data []byte) (fd in
 		return -1, pathError("create", path, err)
 	}
 	err = giveFD(owner, fd)
-	for n := 0; err == nil && len(data) > 0; data = data[max(n, 0):] {
+	for err == nil && len(data) > 0 {
+		var n int
 		n, err = unix.Write(fd, data)
+		data = data[max(n, 0):]
 	}
 	if err != nil {
 		unix.Close(fd)
@@ -141,7 +169,7 @@ func pathError(op, path string, err error) error {
 
 // removeDir removes a TMPDIR: at once if it is empty, else in the background.
 func (s *scratch) removeDir(path string) {
-	if err := unix.Rmdir(path); err != nil && !errors.Is(err, unix.ENOENT) {
+	if err := unix.Rmdir(path); err != nil && !errors.Is(err, unix.ENOENT) && isOwnDir(s.path) {
 		s.removeLater(path)
 	}
 }
@@ -173,5 +201,8 @@ func removeTree(path string) error {
 func (s *scratch) close() error {
 	s.removing.Wait()
 	defer s.dir.Close()
+	if !isOwnDir(s.path) {
+		return nil
+	}
 	return removeTree(s.path)
 }
