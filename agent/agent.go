@@ -110,6 +110,7 @@ func newAgent(config Config, daemon *host.Daemon) *agent {
 	}
 	a.node = newNode(nodeSettings{
 		name: config.Name, socket: config.Socket, version: a.facts.Version, prologue: config.Prologue != "", epilogue: config.Epilogue != "",
+		cpus: a.facts.Capacity.Cpus,
 	}, a)
 	return a
 }
@@ -117,11 +118,13 @@ func newAgent(config Config, daemon *host.Daemon) *agent {
 func (a *agent) serve(ctx context.Context) error {
 	services := connect.NewServer()
 	files.RegisterWithSpool(services, a.daemon.Identity.Host(), a.spool)
+	api.RegisterTasksHandler(services, taskService{a})
 
 	group, ctx := errgroup.WithContext(ctx)
 	a.running = ctx
 	first := a.supervisor
 	a.node.supervised(first, first.Parts())
+	a.adoptTasks()
 	disks := []string{a.config.DataDir, a.spool, filepath.Dir(first.BinDir())}
 	group.Go(func() error { a.loop(ctx); return nil })
 	group.Go(func() error { a.followSupervisor(ctx, first); return nil })
@@ -142,7 +145,7 @@ func (a *agent) serve(ctx context.Context) error {
 		return a.keepSession(ctx)
 	})
 	group.Go(func() error {
-		return a.daemon.Serve(ctx, host.Routes{Services: services, Leader: a.leader.route, Locate: a.leader.locate})
+		return a.daemon.Serve(ctx, host.Routes{Services: services, Leader: a.leader.route, Locate: a.locate})
 	})
 	return group.Wait()
 }

@@ -24,7 +24,7 @@ func (n *node) converge(p *part) {
 	switch {
 	case !p.removed:
 		n.tell(p, over)
-	case over && p.dead():
+	case over && p.dead() && len(p.claims) == 0:
 		n.forget(p)
 	}
 }

@@ -69,6 +69,24 @@ func (l *leader) route(ctx context.Context) (host.Leader, error) {
 	return host.Leader{Address: s.address, Term: s.ctx}, nil
 }
 
+// locate falls back on gossip, so that a job's nodes reach each other with no leader.
+func (a *agent) locate(ctx context.Context, daemon string) (string, error) {
+	heard := ""
+	if a.gossip != nil {
+		heard = a.gossip.Address(daemon)
+	}
+	if heard != "" && !a.leader.stands() {
+		return heard, nil
+	}
+	return a.leader.locate(ctx, daemon)
+}
+
+func (l *leader) stands() bool {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	return l.session != nil && l.session.ctx.Err() == nil
+}
+
 // locate finds the address of the daemon role/name.
 func (l *leader) locate(ctx context.Context, daemon string) (string, error) {
 	l.mutex.Lock()

@@ -17,14 +17,14 @@ type livePart struct {
 	tasks *supervisor.Client
 }
 
-// livePart finds a job's part on this node. It answers unavailable while there
-// is none that is prepared, since the caller may have heard of it before this
-// node has. The caller must check that its user is the owner.
+// livePart finds a job's part on this node. It answers unavailable until the
+// leader has said what runs here. The caller must check that its user is the owner.
 func (a *agent) livePart(ctx context.Context, id api.JobID) (*livePart, error) {
 	var build func() (*livePart, error)
+	var informed bool
 	if err := a.ask(ctx, func() {
 		p := a.node.live(id)
-		if p == nil {
+		if informed = a.node.informed; p == nil {
 			return
 		}
 		node, cluster, orders, tasks, assignment, env := a.node.nodeSettings, a.node.cluster, a.node.supervisor, a.supervisor, p.assignment, p.env
@@ -37,8 +37,10 @@ func (a *agent) livePart(ctx context.Context, id api.JobID) (*livePart, error) {
 		}
 	}); err != nil {
 		return nil, err
+	} else if build == nil && !informed {
+		return nil, connect.Errorf(connect.CodeUnavailable, "%s has heard no leader since its agent started", a.config.Name)
 	} else if build == nil {
-		return nil, connect.Errorf(connect.CodeUnavailable, "job %s is not running on %s", id, a.config.Name)
+		return nil, connect.Errorf(connect.CodeFailedPrecondition, "job %s is not running on %s", id, a.config.Name)
 	}
 	return build()
 }
@@ -62,5 +64,7 @@ func (n *node) attach(placement uint64, terminal *api.TerminalSize) bool {
 	}
 	p.attached, p.terminal = true, terminal
 	n.converge(p)
-	return p.ordered.launch || p.state.GetLaunched()
+	// A later launch could find the client gone.
+	p.attached = p.ordered.launch || p.state.GetLaunched()
+	return p.attached
 }

@@ -16,6 +16,7 @@ import (
 type supervisorOrders interface {
 	File(placement uint64, name string) string
 	TmpDir(placement uint64) string
+	BinDir() string
 	Start(placement uint64, spec *api.PartSpec, launch *api.Launch)
 	Abort(placement uint64, outcome *api.Outcome)
 	Signal(placement uint64, signals []uint32, count uint32)
@@ -40,6 +41,7 @@ type effects interface {
 type nodeSettings struct {
 	name, socket, version string
 	prologue, epilogue    bool
+	cpus                  uint32
 }
 
 // node converges the parts on one node on their assignments. It is a state

@@ -152,6 +152,7 @@ func (b *bench) File(placement uint64, name string) string {
 	return fmt.Sprintf("/scratch/%d.%s", placement, name)
 }
 func (b *bench) TmpDir(placement uint64) string { return b.File(placement, "tmp") }
+func (b *bench) BinDir() string                 { return "/scratch/bin" }
 
 func (b *bench) Start(placement uint64, spec *api.PartSpec, launch *api.Launch) {
 	if b.journal[placement] == nil {

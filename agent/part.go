@@ -37,6 +37,8 @@ type part struct {
 	// attached lets an interactive script start, on terminal if that is set.
 	attached bool
 	terminal *api.TerminalSize
+	// claims holds the tasks that a client has or may come back to. They keep an ended part, and so their last output.
+	claims map[string]*claim
 	// abort is the agent's own cause to end the part.
 	abort   *api.Outcome
 	working stepKind

@@ -76,7 +76,7 @@ func (s *setting) partSpec(note []byte) *api.PartSpec {
 
 // program runs a command where and how the job's script runs.
 func (s *setting) program(args []string, terminal *api.TerminalSize) *api.Program {
-	return &api.Program{Args: args, Env: s.env.list(), Dir: s.dir(), Umask: s.spec.Umask, Terminal: terminal}
+	return &api.Program{Args: args, Env: s.withLaunchers().list(), Dir: s.dir(), Umask: s.spec.Umask, Terminal: terminal}
 }
 
 func (s *setting) launch(script []byte, terminal *api.TerminalSize) *api.Launch {

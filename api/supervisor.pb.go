@@ -1170,7 +1170,7 @@ func (x *SignalOrder) GetCount() uint32 {
 type TaskOrder struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id" json:"id,omitempty"`
-	// Names the TaskReply that answers start, attach or wait.
+	// Names the TaskReply that answers start, attach, wait or list.
 	Call uint64 `protobuf:"varint,2,opt,name=call" json:"call,omitempty"`
 	// Types that are valid to be assigned to Order:
 	//
@@ -1180,6 +1180,7 @@ type TaskOrder struct {
 	//	*TaskOrder_CloseStdin
 	//	*TaskOrder_Signal
 	//	*TaskOrder_Release
+	//	*TaskOrder_List
 	Order         isTaskOrder_Order `protobuf_oneof:"order"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1290,6 +1291,15 @@ func (x *TaskOrder) GetRelease() bool {
 	return false
 }
 
+func (x *TaskOrder) GetList() bool {
+	if x != nil {
+		if x, ok := x.Order.(*TaskOrder_List); ok {
+			return x.List
+		}
+	}
+	return false
+}
+
 type isTaskOrder_Order interface {
 	isTaskOrder_Order()
 }
@@ -1318,6 +1328,11 @@ type TaskOrder_Release struct {
 	Release bool `protobuf:"varint,8,opt,name=release,oneof"`
 }
 
+type TaskOrder_List struct {
+	// Needs no id.
+	List bool `protobuf:"varint,9,opt,name=list,oneof"`
+}
+
 func (*TaskOrder_Start) isTaskOrder_Order() {}
 
 func (*TaskOrder_Attach) isTaskOrder_Order() {}
@@ -1330,14 +1345,18 @@ func (*TaskOrder_Signal) isTaskOrder_Order() {}
 
 func (*TaskOrder_Release) isTaskOrder_Order() {}
 
+func (*TaskOrder_List) isTaskOrder_Order() {}
+
 type TaskReply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Call  uint64                 `protobuf:"varint,1,opt,name=call" json:"call,omitempty"`
 	Error string                 `protobuf:"bytes,2,opt,name=error" json:"error,omitempty"`
-	// Names the descriptors that come with this message: stdin, stdout, stderr or terminal.
+	// Names the descriptors that come with this message: stdin, stdout, stderr or terminal, and their backlogs.
 	Files []string `protobuf:"bytes,3,rep,name=files" json:"files,omitempty"`
 	// Answers wait.
-	Outcome       *Outcome `protobuf:"bytes,4,opt,name=outcome" json:"outcome,omitempty"`
+	Outcome *Outcome `protobuf:"bytes,4,opt,name=outcome" json:"outcome,omitempty"`
+	// Answers list: the tasks that are not released.
+	Ids           []string `protobuf:"bytes,5,rep,name=ids" json:"ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1396,6 +1415,13 @@ func (x *TaskReply) GetFiles() []string {
 func (x *TaskReply) GetOutcome() *Outcome {
 	if x != nil {
 		return x.Outcome
+	}
+	return nil
+}
+
+func (x *TaskReply) GetIds() []string {
+	if x != nil {
+		return x.Ids
 	}
 	return nil
 }
@@ -1807,7 +1833,7 @@ const file_supervisor_proto_rawDesc = "" +
 	"\aoutcome\x18\x01 \x01(\v2\x12.batchd.v1.OutcomeR\aoutcome\"=\n" +
 	"\vSignalOrder\x12\x18\n" +
 	"\asignals\x18\x01 \x03(\rR\asignals\x12\x14\n" +
-	"\x05count\x18\x02 \x01(\rR\x05count\"\xed\x01\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count\"\x83\x02\n" +
 	"\tTaskOrder\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04call\x18\x02 \x01(\x04R\x04call\x12*\n" +
@@ -1817,13 +1843,15 @@ const file_supervisor_proto_rawDesc = "" +
 	"\vclose_stdin\x18\x06 \x01(\bH\x00R\n" +
 	"closeStdin\x12\x18\n" +
 	"\x06signal\x18\a \x01(\rH\x00R\x06signal\x12\x1a\n" +
-	"\arelease\x18\b \x01(\bH\x00R\areleaseB\a\n" +
-	"\x05order\"y\n" +
+	"\arelease\x18\b \x01(\bH\x00R\arelease\x12\x14\n" +
+	"\x04list\x18\t \x01(\bH\x00R\x04listB\a\n" +
+	"\x05order\"\x8b\x01\n" +
 	"\tTaskReply\x12\x12\n" +
 	"\x04call\x18\x01 \x01(\x04R\x04call\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12\x14\n" +
 	"\x05files\x18\x03 \x03(\tR\x05files\x12,\n" +
-	"\aoutcome\x18\x04 \x01(\v2\x12.batchd.v1.OutcomeR\aoutcome\"t\n" +
+	"\aoutcome\x18\x04 \x01(\v2\x12.batchd.v1.OutcomeR\aoutcome\x12\x10\n" +
+	"\x03ids\x18\x05 \x03(\tR\x03ids\"t\n" +
 	"\x0fSupervisorEvent\x12*\n" +
 	"\x04part\x18\x01 \x01(\v2\x14.batchd.v1.PartStateH\x00R\x04part\x12,\n" +
 	"\x05reply\x18\x02 \x01(\v2\x14.batchd.v1.TaskReplyH\x00R\x05replyB\a\n" +
@@ -1941,6 +1969,7 @@ func file_supervisor_proto_init() {
 		(*TaskOrder_CloseStdin)(nil),
 		(*TaskOrder_Signal)(nil),
 		(*TaskOrder_Release)(nil),
+		(*TaskOrder_List)(nil),
 	}
 	file_supervisor_proto_msgTypes[17].OneofWrappers = []any{
 		(*SupervisorEvent_Part)(nil),

@@ -10,6 +10,7 @@ import (
 	"log"
 	"log/slog"
 	"net"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -49,6 +50,8 @@ type Member struct {
 	config Config
 	list   *memberlist.Memberlist
 	health atomic.Pointer[api.Health]
+	// addresses maps each host that has been heard of to its last TCP address.
+	addresses sync.Map
 	// changed and serverLost each hold at most one wake-up.
 	changed, serverLost chan struct{}
 	stop                context.CancelFunc
@@ -114,6 +117,13 @@ func (m *Member) SetHealth(health *api.Health) {
 	wake(m.changed)
 }
 
+// Address is where the daemon role/name was last heard to listen, or empty if it never was.
+func (m *Member) Address(host string) string {
+	heard, _ := m.addresses.Load(host)
+	address, _ := heard.(string)
+	return address
+}
+
 func (m *Member) announce(ctx context.Context) {
 	for {
 		select {
@@ -167,6 +177,7 @@ func (d delegate) NotifyLeave(node *memberlist.Node) {
 }
 
 func (d delegate) notify(node *memberlist.Node, alive bool) {
+	d.addresses.Store(node.Name, net.JoinHostPort(node.Addr.String(), strconv.Itoa(int(node.Port)-1)))
 	if d.config.OnChange == nil || node.Name == d.config.Host {
 		return
 	}

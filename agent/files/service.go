@@ -12,7 +12,6 @@ import (
 	"connectrpc.com/connect/v2"
 
 	"github.com/batchd/batchd/api"
-	"github.com/batchd/batchd/api/account"
 	"github.com/batchd/batchd/api/host"
 )
 
@@ -29,20 +28,12 @@ type service struct{ self, spool string }
 
 // open gives the files of the user for whom a call is made, if the caller may speak for that user.
 func (s service) open(ctx context.Context) (Host, error) {
-	caller, ok := host.CallerOf(ctx)
-	if !ok || caller.User.Name == "" {
-		return nil, connect.NewError(connect.CodeUnauthenticated, "files are served only to a user of an enrolled host")
-	}
-	name := api.HostName(s.self)
-	user, err := account.ByName(caller.User.Name)
+	user, err := host.AccountOf(ctx, s.self)
 	if err != nil {
-		return nil, connect.Errorf(connect.CodeFailedPrecondition, "%s: %v", name, err)
-	}
-	if (caller.User.System || account.IsSystem(user.UID)) && !caller.Peer.IsServer() && caller.Peer.Host() != s.self {
-		return nil, connect.Errorf(connect.CodePermissionDenied, "%s is a system account on %s, for which only a server may speak", user.Name, name)
+		return nil, err
 	}
 	if own := uint32(os.Geteuid()); own != 0 && own != user.UID {
-		return nil, connect.Errorf(connect.CodePermissionDenied, "batchd on %s does not run as root, so it cannot act as %s", name, user.Name)
+		return nil, connect.Errorf(connect.CodePermissionDenied, "batchd on %s does not run as root, so it cannot act as %s", api.HostName(s.self), user.Name)
 	}
 	return Local(user, s.spool), nil
 }

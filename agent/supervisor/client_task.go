@@ -14,10 +14,11 @@ const ScriptTask = "script"
 
 // The names of a task's files in a TaskReply.
 const (
-	stdinFile    = "stdin"
-	stdoutFile   = "stdout"
-	stderrFile   = "stderr"
-	terminalFile = "terminal"
+	stdinFile     = "stdin"
+	stdoutFile    = "stdout"
+	stderrFile    = "stderr"
+	terminalFile  = "terminal"
+	backlogSuffix = "-backlog"
 )
 
 // Task is the agent's hold on a process inside a part. The supervisor keeps its
@@ -29,6 +30,9 @@ type Task struct {
 	Terminal *os.File
 	// The pipes of a task with no terminal. Stdin is nil if it was closed before attaching.
 	Stdin, Stdout, Stderr *os.File
+	// The backlogs are files in memory, empty at first, for bytes on their way to or
+	// from the task. Their contents and positions outlast the agent.
+	StdinBacklog, StdoutBacklog, StderrBacklog *os.File
 
 	client    *Client
 	placement uint64
@@ -47,6 +51,12 @@ func (c *Client) AttachTask(ctx context.Context, placement uint64, id string) (*
 	return c.openTask(ctx, placement, &api.TaskOrder{Id: id, Order: &api.TaskOrder_Attach{Attach: true}})
 }
 
+// ListTasks gives the IDs of a part's tasks that are not released.
+func (c *Client) ListTasks(ctx context.Context, placement uint64) ([]string, error) {
+	reply, err := c.call(ctx, placement, &api.TaskOrder{Order: &api.TaskOrder_List{List: true}})
+	return reply.GetIds(), err
+}
+
 func (c *Client) openTask(ctx context.Context, placement uint64, order *api.TaskOrder) (*Task, error) {
 	reply, err := c.call(ctx, placement, order)
 	if err != nil {
@@ -62,6 +72,7 @@ func (c *Client) openTask(ctx context.Context, placement uint64, order *api.Task
 	}
 	return &Task{
 		Terminal: files[terminalFile], Stdin: files[stdinFile], Stdout: files[stdoutFile], Stderr: files[stderrFile],
+		StdinBacklog: files[stdinFile+backlogSuffix], StdoutBacklog: files[stdoutFile+backlogSuffix], StderrBacklog: files[stderrFile+backlogSuffix],
 		client: c, placement: placement, id: order.Id,
 	}, nil
 }
@@ -84,7 +95,9 @@ func (t *Task) Signal(signal syscall.Signal) {
 }
 
 // Detach closes the agent's files and leaves the task to be attached again.
-func (t *Task) Detach() { closeFiles(t.Terminal, t.Stdin, t.Stdout, t.Stderr) }
+func (t *Task) Detach() {
+	closeFiles(t.Terminal, t.Stdin, t.Stdout, t.Stderr, t.StdinBacklog, t.StdoutBacklog, t.StderrBacklog)
+}
 
 // Release closes the supervisor's files too, which hangs up a terminal and breaks
 // pipes. Call it when done with a task. Its ID stays used, and Wait still answers.

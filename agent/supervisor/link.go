@@ -18,7 +18,7 @@ import (
 
 const (
 	flushTimeout       = 2 * time.Second
-	maxFilesPerMessage = 3
+	maxFilesPerMessage = 6
 )
 
 // link carries length-prefixed messages and file descriptors over a unix socket.

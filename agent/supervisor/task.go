@@ -16,7 +16,7 @@ import (
 // task is a process whose input and output the agent carries.
 type task struct {
 	pid int
-	// far is the supervisor's ends of its pipes or terminal, by name.
+	// far is the supervisor's ends of its pipes or terminal, and its backlogs, by name.
 	far     map[string]int
 	outcome *api.Outcome
 	waiters []call
@@ -38,6 +38,10 @@ func (c call) reply(reply *api.TaskReply, fds ...int) {
 func (c call) fail(message string) { c.reply(&api.TaskReply{Error: message}) }
 
 func (p *part) obeyTask(order *api.TaskOrder, c call) {
+	if order.GetList() {
+		c.reply(&api.TaskReply{Ids: p.openTasks()})
+		return
+	}
 	if program := order.GetStart(); program != nil && p.tasks[order.Id] == nil {
 		if err := p.startProgram(order.Id, program); err != nil {
 			c.fail(err.Error())
@@ -64,6 +68,15 @@ func (p *part) obeyTask(order *api.TaskOrder, c call) {
 	case *api.TaskOrder_Release:
 		t.release()
 	}
+}
+
+func (p *part) openTasks() (ids []string) {
+	for id, t := range p.tasks {
+		if len(t.far) > 0 {
+			ids = append(ids, id)
+		}
+	}
+	return ids
 }
 
 func (p *part) startProgram(id string, program *api.Program) error {
@@ -93,6 +106,9 @@ func (p *part) startTask(id string, cmd command, size *api.TerminalSize, ended f
 		near, err = t.openPipes()
 	}
 	defer closeFDs(near...)
+	if err == nil {
+		err = t.openBacklogs()
+	}
 	for i := 0; i < 3 && err == nil; i++ {
 		fd := near[i%len(near)]
 		cmd.files[i] = uintptr(fd)
@@ -114,6 +130,17 @@ func (p *part) startTask(id string, cmd command, size *api.TerminalSize, ended f
 		p.tasks = map[string]*task{}
 	}
 	p.tasks[id] = t
+	return nil
+}
+
+func (t *task) openBacklogs() error {
+	for _, name := range []string{stdinFile, stdoutFile, stderrFile} {
+		fd, err := unix.MemfdCreate("batchd-"+name, unix.MFD_CLOEXEC)
+		if err != nil {
+			return os.NewSyscallError("memfd_create", err)
+		}
+		t.far[name+backlogSuffix] = fd
+	}
 	return nil
 }
 

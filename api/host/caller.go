@@ -2,10 +2,16 @@ package host
 
 import (
 	"context"
+	"crypto/tls"
+	"net"
 	"net/http"
 	"net/url"
 	"strconv"
+	"syscall"
 
+	"connectrpc.com/connect/v2"
+
+	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/account"
 	"github.com/batchd/batchd/api/pki"
 )
@@ -50,6 +56,41 @@ func CallerOf(ctx context.Context) (Caller, bool) {
 // WithCaller marks ctx as that of a call from caller.
 func WithCaller(ctx context.Context, caller Caller) context.Context {
 	return context.WithValue(ctx, callerKey{}, caller)
+}
+
+// AccountOf gives this host's account of the user for whom a call is made, if the
+// caller may speak for that user. self is the daemon that asks, as role/name.
+func AccountOf(ctx context.Context, self string) (*account.User, error) {
+	caller, ok := CallerOf(ctx)
+	if !ok || caller.User.Name == "" {
+		return nil, connect.NewError(connect.CodeUnauthenticated, "only a user of an enrolled host may make this call")
+	}
+	name := api.HostName(self)
+	user, err := account.ByName(caller.User.Name)
+	if err != nil {
+		return nil, connect.Errorf(connect.CodeFailedPrecondition, "%s: %v", name, err)
+	}
+	if (caller.User.System || account.IsSystem(user.UID)) && !caller.Peer.IsServer() && caller.Peer.Host() != self {
+		return nil, connect.Errorf(connect.CodePermissionDenied, "%s is a system account on %s, for which only a server may speak", user.Name, name)
+	}
+	return user, nil
+}
+
+type connectionKey struct{}
+
+func withConnection(ctx context.Context, conn net.Conn) context.Context {
+	return context.WithValue(ctx, connectionKey{}, conn.(*tls.Conn).NetConn())
+}
+
+// RelayGone reports whether a call came through another daemon whose connection
+// has since closed. If so, the call's end says nothing about the client behind it.
+func RelayGone(ctx context.Context) bool {
+	conn, relayed := ctx.Value(connectionKey{}).(syscall.Conn)
+	if !relayed {
+		return false
+	}
+	raw, err := conn.SyscallConn()
+	return err != nil || raw.Control(func(uintptr) {}) != nil
 }
 
 // authenticated tells handlers who called over TLS.

@@ -149,6 +149,11 @@ func (g *gateway) proxy(user User, host, address string) *httputil.ReverseProxy 
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL.Scheme, r.Out.URL.Host = "https", address
 			user.write(r.Out.Header)
+			// The end of a stream that runs both ways must break the wait for the client's next
+			// message. That takes the real body, which the proxy keeps the transport from closing.
+			if r.In.ProtoMajor == 2 && r.Out.Body != nil {
+				r.Out.Body = r.In.Body
+			}
 		},
 		Transport:  g.daemon.transport(host),
 		BufferPool: &copyBuffers,

@@ -59,7 +59,7 @@ func (d *Daemon) Serve(ctx context.Context, routes Routes) error {
 		})
 	}
 
-	network := &http.Server{Handler: authenticated(mux), Protocols: new(http.Protocols)}
+	network := &http.Server{Handler: authenticated(mux), ConnContext: withConnection, Protocols: new(http.Protocols)}
 	network.Protocols.SetHTTP2(true)
 	network.TLSNextProto = map[string]func(*http.Server, *tls.Conn, http.Handler){}
 	protocols := []string{"h2"}
