@@ -8,6 +8,7 @@ import (
 	"github.com/batchd/batchd/agent/files"
 	"github.com/batchd/batchd/agent/supervisor"
 	"github.com/batchd/batchd/cmd/cli"
+	"github.com/batchd/batchd/cmd/rsh"
 )
 
 func main() {
@@ -16,6 +17,8 @@ func main() {
 		supervisor.Main()
 	case files.Program:
 		os.Exit(files.Main(os.Args[1:]))
+	case rsh.Name:
+		os.Exit(rsh.Main(os.Args[1:]))
 	default:
 		os.Exit(cli.Main(os.Args[1:]))
 	}
