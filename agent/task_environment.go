@@ -66,13 +66,15 @@ func (s *setting) presets() []preset {
 			"OMPI_MCA_orte_default_hostfile": nodes, "OMPI_MCA_orte_set_default_slots": "1",
 			"PRTE_MCA_prte_default_hostfile": nodes, "PRTE_MCA_prte_set_default_slots": "1",
 		}, nil},
+		// Open MPI 5 maps by core, and so refuses more ranks than cores. Turning its binding off would break --map-by with PE=N.
+		{environment{"PRTE_MCA_rmaps_default_mapping_policy": "slot"}, []string{"OMPI_MCA_rmaps_base_mapping_policy"}},
 		// Ranks inherit the environment that batchd-rsh carries. Hydra's own copy would give them the first node's TMPDIR and GPUs.
 		{environment{"HYDRA_LAUNCHER": "rsh", "HYDRA_LAUNCHER_EXEC": rsh, "HYDRA_ENV": "none"}, []string{"HYDRA_BOOTSTRAP", "HYDRA_BOOTSTRAP_EXEC"}},
 		{environment{"I_MPI_HYDRA_BOOTSTRAP": "ssh", "I_MPI_HYDRA_BOOTSTRAP_EXEC": rsh}, nil},
 	}
-	// Open MPI binds from the first core up, which would pile jobs that are not pinned, or a rank's threads, on the same cores.
+	// Open MPI 4 binds from the first core up, which would pile jobs that are not pinned, or a rank's threads, on the same cores.
 	if s.Part.Cpus < s.node.cpus || slots(s.Part) != s.Part.Cpus {
-		presets = append(presets, preset{environment{"OMPI_MCA_hwloc_base_binding_policy": "none", "PRTE_MCA_hwloc_default_binding_policy": "none"}, nil})
+		presets = append(presets, preset{environment{"OMPI_MCA_hwloc_base_binding_policy": "none"}, nil})
 	}
 	return presets
 }

@@ -22,8 +22,8 @@ import (
 const (
 	// hugePage aligns the freeing of input. A pipe shares the backlog's pages, and freeing part of a page zeroes it.
 	hugePage = 2 << 20
-	// terminalTail is more than a terminal holds. It bounds what is read after the exit, since a background process may write on.
-	terminalTail = 256 << 10
+	// outputTail is more than a pipe or a terminal holds. It bounds what is read after the exit, since a background process may write on.
+	outputTail = 2 << 20
 )
 
 // relay moves a task's bytes for one visit. Each byte waits in a backlog, at its
@@ -34,6 +34,9 @@ type relay struct {
 	visit          *visit
 	stdout, stderr *outflow
 	stdin          inflow
+	// hurried ends when output is to be read no further than the exit.
+	hurried context.Context
+	hurry   context.CancelFunc
 }
 
 // relayTask returns nil when the client lets go of the task.
@@ -43,6 +46,11 @@ func relayTask(ctx context.Context, task *supervisor.Task, placement uint64, v *
 		stdout: &outflow{from: cmp.Or(task.Terminal, task.Stdout), backlog: task.StdoutBacklog, terminal: task.Terminal != nil, room: make(chan struct{}, 1)},
 		stderr: &outflow{from: task.Stderr, backlog: task.StderrBacklog, room: make(chan struct{}, 1)},
 		stdin:  inflow{to: cmp.Or(task.Terminal, task.Stdin), backlog: task.StdinBacklog, terminal: task.Terminal != nil, more: make(chan struct{}, 1)},
+	}
+	r.hurried, r.hurry = context.WithCancel(ctx)
+	defer r.hurry()
+	if task.Terminal != nil {
+		r.hurry()
 	}
 	if err := r.take(v.first); err != nil {
 		return err
@@ -83,8 +91,10 @@ func (r *relay) interrupt() {
 func (r *relay) take(input *api.TaskInput) error {
 	r.stdout.free(input.StdoutTaken)
 	r.stderr.free(input.StderrTaken)
-	if input.Signal != 0 {
-		r.task.Signal(syscall.Signal(input.Signal))
+	if signal := syscall.Signal(input.Signal); signal != 0 {
+		if r.task.Signal(signal); signal != syscall.SIGUSR1 && signal != syscall.SIGUSR2 {
+			r.hurry()
+		}
 	}
 	if size := input.Resize; size != nil && r.task.Terminal != nil {
 		if raw, err := r.task.Terminal.SyscallConn(); err == nil {
@@ -96,7 +106,8 @@ func (r *relay) take(input *api.TaskInput) error {
 	return r.stdin.add(input)
 }
 
-// carryOutput sends all output and then the outcome. Pipes are read to their end, as in a pipeline; a terminal until the exit.
+// carryOutput sends all output and then the outcome. Pipes are read to their end, as in a pipeline. But on a
+// terminal, or after a signal to end, a background process that keeps the output open is not waited for.
 func (r *relay) carryOutput(parent context.Context) error {
 	var outcome *api.Outcome
 	group, ctx := errgroup.WithContext(parent)
@@ -104,25 +115,27 @@ func (r *relay) carryOutput(parent context.Context) error {
 	exited := make(chan struct{})
 	group.Go(func() (err error) {
 		defer close(exited)
-		if outcome, err = r.task.Wait(ctx); r.task.Terminal != nil {
-			_ = r.task.Terminal.SetReadDeadline(time.Now())
-		}
+		outcome, err = r.task.Wait(ctx)
+		context.AfterFunc(r.hurried, r.interrupt)
 		return err
 	})
-	group.Go(func() error {
-		emit := func(data []byte) { send(ctx, r.visit.out, &api.TaskOutput{Stdout: data}) }
-		if err := r.stdout.carry(ctx, r.visit.first.StdoutTaken, emit); !r.stdout.terminal || !errors.Is(err, os.ErrDeadlineExceeded) {
+	carry := func(o *outflow, from int64, wrap func([]byte) *api.TaskOutput) error {
+		emit := func(data []byte) { send(ctx, r.visit.out, wrap(data)) }
+		if err := o.carry(ctx, from, emit); !errors.Is(err, os.ErrDeadlineExceeded) {
 			return err
 		}
 		if <-exited; outcome == nil {
 			return nil
 		}
-		r.stdout.tail = terminalTail
-		return r.stdout.carry(ctx, r.stdout.sent, emit)
+		o.tail = outputTail
+		return o.carry(ctx, o.sent, emit)
+	}
+	group.Go(func() error {
+		return carry(r.stdout, r.visit.first.StdoutTaken, func(data []byte) *api.TaskOutput { return &api.TaskOutput{Stdout: data} })
 	})
 	if r.stderr.from != nil {
 		group.Go(func() error {
-			return r.stderr.carry(ctx, r.visit.first.StderrTaken, func(data []byte) { send(ctx, r.visit.out, &api.TaskOutput{Stderr: data}) })
+			return carry(r.stderr, r.visit.first.StderrTaken, func(data []byte) *api.TaskOutput { return &api.TaskOutput{Stderr: data} })
 		})
 	}
 	if err := group.Wait(); err != nil || parent.Err() != nil {
@@ -148,8 +161,8 @@ type outflow struct {
 	taken atomic.Int64
 	room  chan struct{}
 	sent  int64
-	// tail, once set, is how much more of a terminal is read, without waiting.
-	tail int
+	// tail, once set, is how much more is read, without waiting.
+	tail int64
 }
 
 func (o *outflow) free(taken int64) {
@@ -187,31 +200,32 @@ func (o *outflow) carry(ctx context.Context, from int64, emit func([]byte)) erro
 }
 
 // fill adds the task's next output to the backlog, and gives zero at its end.
-func (o *outflow) fill(size int64) (int64, error) {
+func (o *outflow) fill(size int64) (n int64, err error) {
 	raw, err := o.from.SyscallConn()
 	if err != nil {
 		return 0, err
 	}
-	if !o.terminal {
-		return whenReady(raw.Read, func(fd int) (int64, error) {
+	move := func(fd int) (int64, error) {
+		if !o.terminal {
 			return splice(fd, int(o.backlog.Fd()), &size)
-		})
+		}
+		var buffer [4096]byte
+		n, err := unix.Read(fd, buffer[:])
+		if n > 0 {
+			n, err = o.backlog.WriteAt(buffer[:n], size)
+		} else if errors.Is(err, unix.EIO) {
+			err = nil
+		}
+		return int64(max(n, 0)), err
 	}
-	var buffer [4096]byte
-	var n int
 	switch {
 	case o.tail == 0:
-		n, err = o.from.Read(buffer[:])
-	case o.tail > len(buffer):
-		err = raw.Control(func(fd uintptr) { n, _ = unix.Read(int(fd), buffer[:]) })
+		n, err = whenReady(raw.Read, move)
+	case o.tail > api.TaskChunk:
+		err = raw.Control(func(fd uintptr) { n, _ = move(int(fd)) })
 		o.tail -= n
 	}
-	if n > 0 {
-		n, err = o.backlog.WriteAt(buffer[:n], size)
-	} else if errors.Is(err, unix.EIO) {
-		err = nil
-	}
-	return int64(max(n, 0)), err
+	return n, err
 }
 
 // inflow is a task's input. The backlog's position is how much the task has been given.

@@ -118,11 +118,17 @@ func TestExecForwardsSignalsAndEndsWithItsClient(t *testing.T) {
 	start := func(body string) *exec.Cmd {
 		return begin(t, c.User.Command(t.Context(), "batchd", "exec", "--job", id, "--each-node", "--", "sh", "-c", body))
 	}
-	client := start(`trap 'echo $BATCHD_NODE >>got; exit 5' USR1; echo >>ready; sleep 600 & wait`)
+	client := start(`trap 'echo $BATCHD_NODE >>got; exit 5' USR1; echo >>ready; sleep 600 >/dev/null 2>&1 & wait`)
 	c.AwaitLines("ready", 2)
 	want(t, "error", client.Process.Signal(syscall.SIGUSR1), nil)
 	want(t, "status", exitOf(c, client), 5)
 	wantEach(t, c.Lines("got"), "n1", "n2")
+
+	// What is left of these commands keeps their output open, and is out of a signal's reach.
+	client = start(`setsid sh -c 'echo >>left; exec sleep 600' & exit 6`)
+	c.AwaitLines("left", 2)
+	want(t, "error", client.Process.Signal(syscall.SIGTERM), nil)
+	want(t, "a signal ends the wait", slices.Contains([]int{6, 143}, exitOf(c, client)), true)
 
 	client = start(`trap '' HUP TERM; echo $$ >>pids; exec sleep 600`)
 	pids := c.AwaitLines("pids", 2)

@@ -97,6 +97,14 @@ func TestPlainMpirunFillsTheAllocation(t *testing.T) {
 		wantEach(t, runInJob(t, c, user, "nodes=n3:ppn=4", "mpirun ./ranks"), ranksOn("n3", "n3", "n3", "n3")...)
 		wantEach(t, runInJob(t, c, user, "select=1:ncpus=4:host=n1+1:ncpus=4:host=n2", "mpirun ./ranks"), ranksOn("n1", "n2")...)
 
+		// Open MPI's daemons start one another when there are more nodes than this.
+		wantEach(t, runInJob(t, c, user, "nodes=n1+n2+n3+n4", "OMPI_MCA_routed_radix=1 mpirun ./ranks"), ranksOn("n1", "n2", "n3", "n4")...)
+
+		c.Agent("n5", "--name", "alias", "--cpus", "2").Start()
+		c.AwaitNode("alias", "up")
+		wantEach(t, runInJob(t, c, user, "nodes=alias:ppn=2+n1", "mpirun ./ranks"), ranksOn("n5", "n5", "n1")...)
+		c.Admin.Run("node", "drain", "alias")
+
 		// A job gives the test a host of its own for batchd local.
 		c.Script("local.pbs", script("#PBS -l nodes=1:ppn=2", "mpirun ./ranks"))
 		wantEach(t, runInJob(t, c, user, "nodes=n3", "batchd local --cpus 2 local.pbs"), ranksOn("n3", "n3")...)

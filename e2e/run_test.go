@@ -204,6 +204,15 @@ func TestRunTellsWhyItsJobWasKilled(t *testing.T) {
 	s.wantExit(137)
 }
 
+func TestRunTellsOfAMemoryKill(t *testing.T) {
+	needIsolation(t)
+	c, _ := oneNode(t, 1)
+	s := openScreen(t, c, c.User, "run", "--mem", "64M")
+	s.press("head -c 300M /dev/zero | tail -n 1 >/dev/null\n")
+	s.await("needed more than its 64M")
+	s.wantExit(137)
+}
+
 func TestRunOutlastsAnElectionAndARestart(t *testing.T) {
 	c := cluster(t, 3)
 	agent, leader := c.AddAgent("n1", "--cpus", "1"), c.Leader()

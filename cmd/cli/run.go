@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"connectrpc.com/connect/v2"
 	"github.com/spf13/cobra"
 
 	"github.com/batchd/batchd/api"
@@ -110,7 +111,8 @@ func runInteractive(ctx context.Context, c *client.Client, submission *api.Submi
 		}
 		tried = j.job.Run.Placement
 		outcome, err := j.attach(ctx)
-		if _, left := errors.AsType[console.Signalled](err); left || errors.Is(err, client.ErrNoAnswer) {
+		// The leader has something to add only if the command, or its placement, is over.
+		if err != nil && !errors.Is(err, console.ErrMoot) && connect.CodeOf(err) != connect.CodeFailedPrecondition {
 			return exitWithTask(nil, err)
 		}
 		if !j.awaitVerdict(tried, err == nil && outcome.GetExitCode() == 0) {
