@@ -35,12 +35,22 @@ const (
 	BatchControlJobsProcedure = "/batchd.v1.Batch/ControlJobs"
 	// BatchAlterJobProcedure is the procedure name of the Batch's AlterJob RPC.
 	BatchAlterJobProcedure = "/batchd.v1.Batch/AlterJob"
+	// BatchExplainJobProcedure is the procedure name of the Batch's ExplainJob RPC.
+	BatchExplainJobProcedure = "/batchd.v1.Batch/ExplainJob"
 	// BatchListNodesProcedure is the procedure name of the Batch's ListNodes RPC.
 	BatchListNodesProcedure = "/batchd.v1.Batch/ListNodes"
 	// BatchControlNodesProcedure is the procedure name of the Batch's ControlNodes RPC.
 	BatchControlNodesProcedure = "/batchd.v1.Batch/ControlNodes"
 	// BatchListQueuesProcedure is the procedure name of the Batch's ListQueues RPC.
 	BatchListQueuesProcedure = "/batchd.v1.Batch/ListQueues"
+	// BatchListSharesProcedure is the procedure name of the Batch's ListShares RPC.
+	BatchListSharesProcedure = "/batchd.v1.Batch/ListShares"
+	// BatchCreateReservationProcedure is the procedure name of the Batch's CreateReservation RPC.
+	BatchCreateReservationProcedure = "/batchd.v1.Batch/CreateReservation"
+	// BatchListReservationsProcedure is the procedure name of the Batch's ListReservations RPC.
+	BatchListReservationsProcedure = "/batchd.v1.Batch/ListReservations"
+	// BatchDeleteReservationProcedure is the procedure name of the Batch's DeleteReservation RPC.
+	BatchDeleteReservationProcedure = "/batchd.v1.Batch/DeleteReservation"
 	// BatchGetPolicyProcedure is the procedure name of the Batch's GetPolicy RPC.
 	BatchGetPolicyProcedure = "/batchd.v1.Batch/GetPolicy"
 	// BatchApplyPolicyProcedure is the procedure name of the Batch's ApplyPolicy RPC.
@@ -98,6 +108,13 @@ var (
 			Procedure:  BatchAlterJobProcedure,
 		}
 	})
+	batchExplainJobSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     File_batch_proto.Services().ByName("Batch").Methods().ByName("ExplainJob"),
+			Procedure:  BatchExplainJobProcedure,
+		}
+	})
 	batchListNodesSpec = sync.OnceValue(func() connect.Spec {
 		return connect.Spec{
 			StreamType: connect.StreamTypeUnary,
@@ -117,6 +134,34 @@ var (
 			StreamType: connect.StreamTypeUnary,
 			Schema:     File_batch_proto.Services().ByName("Batch").Methods().ByName("ListQueues"),
 			Procedure:  BatchListQueuesProcedure,
+		}
+	})
+	batchListSharesSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     File_batch_proto.Services().ByName("Batch").Methods().ByName("ListShares"),
+			Procedure:  BatchListSharesProcedure,
+		}
+	})
+	batchCreateReservationSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     File_batch_proto.Services().ByName("Batch").Methods().ByName("CreateReservation"),
+			Procedure:  BatchCreateReservationProcedure,
+		}
+	})
+	batchListReservationsSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     File_batch_proto.Services().ByName("Batch").Methods().ByName("ListReservations"),
+			Procedure:  BatchListReservationsProcedure,
+		}
+	})
+	batchDeleteReservationSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     File_batch_proto.Services().ByName("Batch").Methods().ByName("DeleteReservation"),
+			Procedure:  BatchDeleteReservationProcedure,
 		}
 	})
 	batchGetPolicySpec = sync.OnceValue(func() connect.Spec {
@@ -172,9 +217,14 @@ type BatchClient interface {
 	WatchJobs(context.Context, *WatchJobsRequest) (BatchWatchJobsClientStream, error)
 	ControlJobs(context.Context, *ControlJobsRequest) (*ControlJobsResponse, error)
 	AlterJob(context.Context, *AlterJobRequest) (*AlterJobResponse, error)
+	ExplainJob(context.Context, *ExplainJobRequest) (*Explanation, error)
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
 	ControlNodes(context.Context, *ControlNodesRequest) (*ControlNodesResponse, error)
 	ListQueues(context.Context, *ListQueuesRequest) (*ListQueuesResponse, error)
+	ListShares(context.Context, *ListSharesRequest) (*ListSharesResponse, error)
+	CreateReservation(context.Context, *CreateReservationRequest) (*CreateReservationResponse, error)
+	ListReservations(context.Context, *ListReservationsRequest) (*ListReservationsResponse, error)
+	DeleteReservation(context.Context, *DeleteReservationRequest) (*DeleteReservationResponse, error)
 	GetPolicy(context.Context, *GetPolicyRequest) (*Policy, error)
 	ApplyPolicy(context.Context, *ApplyPolicyRequest) (*ApplyPolicyResponse, error)
 	GetCluster(context.Context, *GetClusterRequest) (*GetClusterResponse, error)
@@ -238,9 +288,14 @@ type BatchHandler interface {
 	WatchJobs(context.Context, *WatchJobsRequest, BatchWatchJobsServerStream) error
 	ControlJobs(context.Context, *ControlJobsRequest) (*ControlJobsResponse, error)
 	AlterJob(context.Context, *AlterJobRequest) (*AlterJobResponse, error)
+	ExplainJob(context.Context, *ExplainJobRequest) (*Explanation, error)
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
 	ControlNodes(context.Context, *ControlNodesRequest) (*ControlNodesResponse, error)
 	ListQueues(context.Context, *ListQueuesRequest) (*ListQueuesResponse, error)
+	ListShares(context.Context, *ListSharesRequest) (*ListSharesResponse, error)
+	CreateReservation(context.Context, *CreateReservationRequest) (*CreateReservationResponse, error)
+	ListReservations(context.Context, *ListReservationsRequest) (*ListReservationsResponse, error)
+	DeleteReservation(context.Context, *DeleteReservationRequest) (*DeleteReservationResponse, error)
 	GetPolicy(context.Context, *GetPolicyRequest) (*Policy, error)
 	ApplyPolicy(context.Context, *ApplyPolicyRequest) (*ApplyPolicyResponse, error)
 	GetCluster(context.Context, *GetClusterRequest) (*GetClusterResponse, error)
@@ -259,9 +314,14 @@ func RegisterBatchHandler(server *connect.Server, svc BatchHandler) {
 		connect.Method{Spec: batchWatchJobsSpec(), Handler: adapter.watchJobs},
 		connect.Method{Spec: batchControlJobsSpec(), Handler: adapter.controlJobs},
 		connect.Method{Spec: batchAlterJobSpec(), Handler: adapter.alterJob},
+		connect.Method{Spec: batchExplainJobSpec(), Handler: adapter.explainJob},
 		connect.Method{Spec: batchListNodesSpec(), Handler: adapter.listNodes},
 		connect.Method{Spec: batchControlNodesSpec(), Handler: adapter.controlNodes},
 		connect.Method{Spec: batchListQueuesSpec(), Handler: adapter.listQueues},
+		connect.Method{Spec: batchListSharesSpec(), Handler: adapter.listShares},
+		connect.Method{Spec: batchCreateReservationSpec(), Handler: adapter.createReservation},
+		connect.Method{Spec: batchListReservationsSpec(), Handler: adapter.listReservations},
+		connect.Method{Spec: batchDeleteReservationSpec(), Handler: adapter.deleteReservation},
 		connect.Method{Spec: batchGetPolicySpec(), Handler: adapter.getPolicy},
 		connect.Method{Spec: batchApplyPolicySpec(), Handler: adapter.applyPolicy},
 		connect.Method{Spec: batchGetClusterSpec(), Handler: adapter.getCluster},
@@ -328,6 +388,10 @@ func (UnimplementedBatchHandler) AlterJob(context.Context, *AlterJobRequest) (*A
 	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Batch.AlterJob is not implemented")
 }
 
+func (UnimplementedBatchHandler) ExplainJob(context.Context, *ExplainJobRequest) (*Explanation, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Batch.ExplainJob is not implemented")
+}
+
 func (UnimplementedBatchHandler) ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Batch.ListNodes is not implemented")
 }
@@ -338,6 +402,22 @@ func (UnimplementedBatchHandler) ControlNodes(context.Context, *ControlNodesRequ
 
 func (UnimplementedBatchHandler) ListQueues(context.Context, *ListQueuesRequest) (*ListQueuesResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Batch.ListQueues is not implemented")
+}
+
+func (UnimplementedBatchHandler) ListShares(context.Context, *ListSharesRequest) (*ListSharesResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Batch.ListShares is not implemented")
+}
+
+func (UnimplementedBatchHandler) CreateReservation(context.Context, *CreateReservationRequest) (*CreateReservationResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Batch.CreateReservation is not implemented")
+}
+
+func (UnimplementedBatchHandler) ListReservations(context.Context, *ListReservationsRequest) (*ListReservationsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Batch.ListReservations is not implemented")
+}
+
+func (UnimplementedBatchHandler) DeleteReservation(context.Context, *DeleteReservationRequest) (*DeleteReservationResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Batch.DeleteReservation is not implemented")
 }
 
 func (UnimplementedBatchHandler) GetPolicy(context.Context, *GetPolicyRequest) (*Policy, error) {
@@ -416,6 +496,14 @@ func (c *batchClient) AlterJob(ctx context.Context, req *AlterJobRequest) (*Alte
 	return &res, nil
 }
 
+func (c *batchClient) ExplainJob(ctx context.Context, req *ExplainJobRequest) (*Explanation, error) {
+	var res Explanation
+	if err := c.client.CallUnary(ctx, batchExplainJobSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
 func (c *batchClient) ListNodes(ctx context.Context, req *ListNodesRequest) (*ListNodesResponse, error) {
 	var res ListNodesResponse
 	if err := c.client.CallUnary(ctx, batchListNodesSpec(), req, &res); err != nil {
@@ -435,6 +523,38 @@ func (c *batchClient) ControlNodes(ctx context.Context, req *ControlNodesRequest
 func (c *batchClient) ListQueues(ctx context.Context, req *ListQueuesRequest) (*ListQueuesResponse, error) {
 	var res ListQueuesResponse
 	if err := c.client.CallUnary(ctx, batchListQueuesSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *batchClient) ListShares(ctx context.Context, req *ListSharesRequest) (*ListSharesResponse, error) {
+	var res ListSharesResponse
+	if err := c.client.CallUnary(ctx, batchListSharesSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *batchClient) CreateReservation(ctx context.Context, req *CreateReservationRequest) (*CreateReservationResponse, error) {
+	var res CreateReservationResponse
+	if err := c.client.CallUnary(ctx, batchCreateReservationSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *batchClient) ListReservations(ctx context.Context, req *ListReservationsRequest) (*ListReservationsResponse, error) {
+	var res ListReservationsResponse
+	if err := c.client.CallUnary(ctx, batchListReservationsSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *batchClient) DeleteReservation(ctx context.Context, req *DeleteReservationRequest) (*DeleteReservationResponse, error) {
+	var res DeleteReservationResponse
+	if err := c.client.CallUnary(ctx, batchDeleteReservationSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -554,6 +674,18 @@ func (h batchHandler) alterJob(ctx context.Context, _ connect.Spec, stream conne
 	return stream.Send(res)
 }
 
+func (h batchHandler) explainJob(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req ExplainJobRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ExplainJob(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
 func (h batchHandler) listNodes(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
 	var req ListNodesRequest
 	if err := stream.Receive(&req); err != nil {
@@ -584,6 +716,54 @@ func (h batchHandler) listQueues(ctx context.Context, _ connect.Spec, stream con
 		return err
 	}
 	res, err := h.svc.ListQueues(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h batchHandler) listShares(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req ListSharesRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ListShares(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h batchHandler) createReservation(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req CreateReservationRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.CreateReservation(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h batchHandler) listReservations(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req ListReservationsRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ListReservations(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h batchHandler) deleteReservation(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req DeleteReservationRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.DeleteReservation(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -833,6 +833,811 @@ func (x *AlterJobResponse) GetWarnings() []string {
 	return nil
 }
 
+type ExplainJobRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainJobRequest) Reset() {
+	*x = ExplainJobRequest{}
+	mi := &file_batch_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainJobRequest) ProtoMessage() {}
+
+func (x *ExplainJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainJobRequest.ProtoReflect.Descriptor instead.
+func (*ExplainJobRequest) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ExplainJobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+// Explanation says why a job waits. For a job that does not, only job is set.
+type Explanation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its reason and detail are the binding cause.
+	Job      *Job    `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
+	Priority float64 `protobuf:"fixed64,2,opt,name=priority" json:"priority,omitempty"`
+	// The parts of the priority that are not zero.
+	Parts   []*PriorityPart `protobuf:"bytes,3,rep,name=parts" json:"parts,omitempty"`
+	Overdue bool            `protobuf:"varint,4,opt,name=overdue" json:"overdue,omitempty"`
+	// Jobs and members that come first, counted up to a bound past which more_ahead is set.
+	Ahead     uint32 `protobuf:"varint,5,opt,name=ahead" json:"ahead,omitempty"`
+	MoreAhead bool   `protobuf:"varint,6,opt,name=more_ahead,json=moreAhead" json:"more_ahead,omitempty"`
+	// If every job takes its whole walltime. With more_ahead it is only the earliest possible. Zero is unknown.
+	ExpectedStartNs int64 `protobuf:"varint,7,opt,name=expected_start_ns,json=expectedStartNs" json:"expected_start_ns,omitempty"`
+	// What the expected start rests on, or why there is none.
+	StartNote string `protobuf:"bytes,8,opt,name=start_note,json=startNote" json:"start_note,omitempty"`
+	// Room is reserved for the job; firm means that no prediction may delay it.
+	Reserved bool `protobuf:"varint,9,opt,name=reserved" json:"reserved,omitempty"`
+	Firm     bool `protobuf:"varint,10,opt,name=firm" json:"firm,omitempty"`
+	// Smaller or shorter requests that would start now.
+	Alternatives  []*Resources `protobuf:"bytes,11,rep,name=alternatives" json:"alternatives,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Explanation) Reset() {
+	*x = Explanation{}
+	mi := &file_batch_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Explanation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Explanation) ProtoMessage() {}
+
+func (x *Explanation) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
+func (*Explanation) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Explanation) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *Explanation) GetPriority() float64 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *Explanation) GetParts() []*PriorityPart {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
+}
+
+func (x *Explanation) GetOverdue() bool {
+	if x != nil {
+		return x.Overdue
+	}
+	return false
+}
+
+func (x *Explanation) GetAhead() uint32 {
+	if x != nil {
+		return x.Ahead
+	}
+	return 0
+}
+
+func (x *Explanation) GetMoreAhead() bool {
+	if x != nil {
+		return x.MoreAhead
+	}
+	return false
+}
+
+func (x *Explanation) GetExpectedStartNs() int64 {
+	if x != nil {
+		return x.ExpectedStartNs
+	}
+	return 0
+}
+
+func (x *Explanation) GetStartNote() string {
+	if x != nil {
+		return x.StartNote
+	}
+	return ""
+}
+
+func (x *Explanation) GetReserved() bool {
+	if x != nil {
+		return x.Reserved
+	}
+	return false
+}
+
+func (x *Explanation) GetFirm() bool {
+	if x != nil {
+		return x.Firm
+	}
+	return false
+}
+
+func (x *Explanation) GetAlternatives() []*Resources {
+	if x != nil {
+		return x.Alternatives
+	}
+	return nil
+}
+
+type PriorityPart struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The weight's name in the policy.
+	Name          string  `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Value         float64 `protobuf:"fixed64,2,opt,name=value" json:"value,omitempty"`
+	Weight        float64 `protobuf:"fixed64,3,opt,name=weight" json:"weight,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PriorityPart) Reset() {
+	*x = PriorityPart{}
+	mi := &file_batch_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PriorityPart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PriorityPart) ProtoMessage() {}
+
+func (x *PriorityPart) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PriorityPart.ProtoReflect.Descriptor instead.
+func (*PriorityPart) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *PriorityPart) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PriorityPart) GetValue() float64 {
+	if x != nil {
+		return x.Value
+	}
+	return 0
+}
+
+func (x *PriorityPart) GetWeight() float64 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
+type ListSharesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSharesRequest) Reset() {
+	*x = ListSharesRequest{}
+	mi := &file_batch_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSharesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSharesRequest) ProtoMessage() {}
+
+func (x *ListSharesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSharesRequest.ProtoReflect.Descriptor instead.
+func (*ListSharesRequest) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{15}
+}
+
+type Share struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// user, group or account.
+	Kind  string  `protobuf:"bytes,1,opt,name=kind" json:"kind,omitempty"`
+	Name  string  `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
+	Share float64 `protobuf:"fixed64,3,opt,name=share" json:"share,omitempty"`
+	// Fractions of all that parties of this kind are due, and have used.
+	Target float64 `protobuf:"fixed64,4,opt,name=target" json:"target,omitempty"`
+	Used   float64 `protobuf:"fixed64,5,opt,name=used" json:"used,omitempty"`
+	// Decayed.
+	CpuSeconds  float64 `protobuf:"fixed64,6,opt,name=cpu_seconds,json=cpuSeconds" json:"cpu_seconds,omitempty"`
+	GpuSeconds  float64 `protobuf:"fixed64,7,opt,name=gpu_seconds,json=gpuSeconds" json:"gpu_seconds,omitempty"`
+	RunningCpus uint64  `protobuf:"varint,8,opt,name=running_cpus,json=runningCpus" json:"running_cpus,omitempty"`
+	RunningGpus uint64  `protobuf:"varint,9,opt,name=running_gpus,json=runningGpus" json:"running_gpus,omitempty"`
+	QueuedJobs  uint64  `protobuf:"varint,10,opt,name=queued_jobs,json=queuedJobs" json:"queued_jobs,omitempty"`
+	// What this adds to the priority of the party's jobs.
+	Priority      float64 `protobuf:"fixed64,11,opt,name=priority" json:"priority,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Share) Reset() {
+	*x = Share{}
+	mi := &file_batch_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Share) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Share) ProtoMessage() {}
+
+func (x *Share) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Share.ProtoReflect.Descriptor instead.
+func (*Share) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Share) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Share) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Share) GetShare() float64 {
+	if x != nil {
+		return x.Share
+	}
+	return 0
+}
+
+func (x *Share) GetTarget() float64 {
+	if x != nil {
+		return x.Target
+	}
+	return 0
+}
+
+func (x *Share) GetUsed() float64 {
+	if x != nil {
+		return x.Used
+	}
+	return 0
+}
+
+func (x *Share) GetCpuSeconds() float64 {
+	if x != nil {
+		return x.CpuSeconds
+	}
+	return 0
+}
+
+func (x *Share) GetGpuSeconds() float64 {
+	if x != nil {
+		return x.GpuSeconds
+	}
+	return 0
+}
+
+func (x *Share) GetRunningCpus() uint64 {
+	if x != nil {
+		return x.RunningCpus
+	}
+	return 0
+}
+
+func (x *Share) GetRunningGpus() uint64 {
+	if x != nil {
+		return x.RunningGpus
+	}
+	return 0
+}
+
+func (x *Share) GetQueuedJobs() uint64 {
+	if x != nil {
+		return x.QueuedJobs
+	}
+	return 0
+}
+
+func (x *Share) GetPriority() float64 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+type ListSharesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Shares        []*Share               `protobuf:"bytes,1,rep,name=shares" json:"shares,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSharesResponse) Reset() {
+	*x = ListSharesResponse{}
+	mi := &file_batch_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSharesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSharesResponse) ProtoMessage() {}
+
+func (x *ListSharesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSharesResponse.ProtoReflect.Descriptor instead.
+func (*ListSharesResponse) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ListSharesResponse) GetShares() []*Share {
+	if x != nil {
+		return x.Shares
+	}
+	return nil
+}
+
+type CreateReservationRequest struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Key         string                 `protobuf:"bytes,1,opt,name=key" json:"key,omitempty"`
+	Reservation *Reservation           `protobuf:"bytes,2,opt,name=reservation" json:"reservation,omitempty"`
+	// If set, the leader picks this many of the reservation's nodes.
+	NodeCount     uint32 `protobuf:"varint,3,opt,name=node_count,json=nodeCount" json:"node_count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateReservationRequest) Reset() {
+	*x = CreateReservationRequest{}
+	mi := &file_batch_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateReservationRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateReservationRequest) ProtoMessage() {}
+
+func (x *CreateReservationRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateReservationRequest.ProtoReflect.Descriptor instead.
+func (*CreateReservationRequest) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *CreateReservationRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *CreateReservationRequest) GetReservation() *Reservation {
+	if x != nil {
+		return x.Reservation
+	}
+	return nil
+}
+
+func (x *CreateReservationRequest) GetNodeCount() uint32 {
+	if x != nil {
+		return x.NodeCount
+	}
+	return 0
+}
+
+type CreateReservationResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Status        *ReservationStatus     `protobuf:"bytes,1,opt,name=status" json:"status,omitempty"`
+	Warnings      []string               `protobuf:"bytes,2,rep,name=warnings" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateReservationResponse) Reset() {
+	*x = CreateReservationResponse{}
+	mi := &file_batch_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateReservationResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateReservationResponse) ProtoMessage() {}
+
+func (x *CreateReservationResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateReservationResponse.ProtoReflect.Descriptor instead.
+func (*CreateReservationResponse) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *CreateReservationResponse) GetStatus() *ReservationStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+func (x *CreateReservationResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+type ReservationStatus struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Reservation *Reservation           `protobuf:"bytes,1,opt,name=reservation" json:"reservation,omitempty"`
+	// The nodes that it covers now.
+	Nodes []string `protobuf:"bytes,2,rep,name=nodes" json:"nodes,omitempty"`
+	// The window that is open, or else the next.
+	StartNs       int64 `protobuf:"varint,3,opt,name=start_ns,json=startNs" json:"start_ns,omitempty"`
+	EndNs         int64 `protobuf:"varint,4,opt,name=end_ns,json=endNs" json:"end_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReservationStatus) Reset() {
+	*x = ReservationStatus{}
+	mi := &file_batch_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReservationStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReservationStatus) ProtoMessage() {}
+
+func (x *ReservationStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReservationStatus.ProtoReflect.Descriptor instead.
+func (*ReservationStatus) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ReservationStatus) GetReservation() *Reservation {
+	if x != nil {
+		return x.Reservation
+	}
+	return nil
+}
+
+func (x *ReservationStatus) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *ReservationStatus) GetStartNs() int64 {
+	if x != nil {
+		return x.StartNs
+	}
+	return 0
+}
+
+func (x *ReservationStatus) GetEndNs() int64 {
+	if x != nil {
+		return x.EndNs
+	}
+	return 0
+}
+
+type ListReservationsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListReservationsRequest) Reset() {
+	*x = ListReservationsRequest{}
+	mi := &file_batch_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListReservationsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListReservationsRequest) ProtoMessage() {}
+
+func (x *ListReservationsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListReservationsRequest.ProtoReflect.Descriptor instead.
+func (*ListReservationsRequest) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{21}
+}
+
+type ListReservationsResponse struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Reservations []*ReservationStatus   `protobuf:"bytes,1,rep,name=reservations" json:"reservations,omitempty"`
+	// The site's, as an IANA name. Empty means the leader's own.
+	TimeZone      string `protobuf:"bytes,2,opt,name=time_zone,json=timeZone" json:"time_zone,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListReservationsResponse) Reset() {
+	*x = ListReservationsResponse{}
+	mi := &file_batch_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListReservationsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListReservationsResponse) ProtoMessage() {}
+
+func (x *ListReservationsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListReservationsResponse.ProtoReflect.Descriptor instead.
+func (*ListReservationsResponse) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ListReservationsResponse) GetReservations() []*ReservationStatus {
+	if x != nil {
+		return x.Reservations
+	}
+	return nil
+}
+
+func (x *ListReservationsResponse) GetTimeZone() string {
+	if x != nil {
+		return x.TimeZone
+	}
+	return ""
+}
+
+type DeleteReservationRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           string                 `protobuf:"bytes,1,opt,name=key" json:"key,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteReservationRequest) Reset() {
+	*x = DeleteReservationRequest{}
+	mi := &file_batch_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteReservationRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteReservationRequest) ProtoMessage() {}
+
+func (x *DeleteReservationRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteReservationRequest.ProtoReflect.Descriptor instead.
+func (*DeleteReservationRequest) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *DeleteReservationRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *DeleteReservationRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type DeleteReservationResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteReservationResponse) Reset() {
+	*x = DeleteReservationResponse{}
+	mi := &file_batch_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteReservationResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteReservationResponse) ProtoMessage() {}
+
+func (x *DeleteReservationResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteReservationResponse.ProtoReflect.Descriptor instead.
+func (*DeleteReservationResponse) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{24}
+}
+
 type ListNodesRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -841,7 +1646,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_batch_proto_msgTypes[12]
+	mi := &file_batch_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -853,7 +1658,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[12]
+	mi := &file_batch_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -866,7 +1671,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{12}
+	return file_batch_proto_rawDescGZIP(), []int{25}
 }
 
 type NodeStatus struct {
@@ -886,7 +1691,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_batch_proto_msgTypes[13]
+	mi := &file_batch_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -898,7 +1703,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[13]
+	mi := &file_batch_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -911,7 +1716,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{13}
+	return file_batch_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *NodeStatus) GetName() string {
@@ -979,7 +1784,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_batch_proto_msgTypes[14]
+	mi := &file_batch_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -991,7 +1796,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[14]
+	mi := &file_batch_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1004,7 +1809,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{14}
+	return file_batch_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListNodesResponse) GetNodes() []*NodeStatus {
@@ -1027,7 +1832,7 @@ type ControlNodesRequest struct {
 
 func (x *ControlNodesRequest) Reset() {
 	*x = ControlNodesRequest{}
-	mi := &file_batch_proto_msgTypes[15]
+	mi := &file_batch_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1039,7 +1844,7 @@ func (x *ControlNodesRequest) String() string {
 func (*ControlNodesRequest) ProtoMessage() {}
 
 func (x *ControlNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[15]
+	mi := &file_batch_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1052,7 +1857,7 @@ func (x *ControlNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ControlNodesRequest.ProtoReflect.Descriptor instead.
 func (*ControlNodesRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{15}
+	return file_batch_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ControlNodesRequest) GetKey() string {
@@ -1091,7 +1896,7 @@ type ControlNodesResponse struct {
 
 func (x *ControlNodesResponse) Reset() {
 	*x = ControlNodesResponse{}
-	mi := &file_batch_proto_msgTypes[16]
+	mi := &file_batch_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1103,7 +1908,7 @@ func (x *ControlNodesResponse) String() string {
 func (*ControlNodesResponse) ProtoMessage() {}
 
 func (x *ControlNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[16]
+	mi := &file_batch_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1116,7 +1921,7 @@ func (x *ControlNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ControlNodesResponse.ProtoReflect.Descriptor instead.
 func (*ControlNodesResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{16}
+	return file_batch_proto_rawDescGZIP(), []int{29}
 }
 
 type ListQueuesRequest struct {
@@ -1127,7 +1932,7 @@ type ListQueuesRequest struct {
 
 func (x *ListQueuesRequest) Reset() {
 	*x = ListQueuesRequest{}
-	mi := &file_batch_proto_msgTypes[17]
+	mi := &file_batch_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1139,7 +1944,7 @@ func (x *ListQueuesRequest) String() string {
 func (*ListQueuesRequest) ProtoMessage() {}
 
 func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[17]
+	mi := &file_batch_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1152,7 +1957,7 @@ func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesRequest.ProtoReflect.Descriptor instead.
 func (*ListQueuesRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{17}
+	return file_batch_proto_rawDescGZIP(), []int{30}
 }
 
 // QueueStatus counts an array's members one by one.
@@ -1169,7 +1974,7 @@ type QueueStatus struct {
 
 func (x *QueueStatus) Reset() {
 	*x = QueueStatus{}
-	mi := &file_batch_proto_msgTypes[18]
+	mi := &file_batch_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1181,7 +1986,7 @@ func (x *QueueStatus) String() string {
 func (*QueueStatus) ProtoMessage() {}
 
 func (x *QueueStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[18]
+	mi := &file_batch_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1194,7 +1999,7 @@ func (x *QueueStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueStatus.ProtoReflect.Descriptor instead.
 func (*QueueStatus) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{18}
+	return file_batch_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *QueueStatus) GetQueue() *Queue {
@@ -1241,7 +2046,7 @@ type ListQueuesResponse struct {
 
 func (x *ListQueuesResponse) Reset() {
 	*x = ListQueuesResponse{}
-	mi := &file_batch_proto_msgTypes[19]
+	mi := &file_batch_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1253,7 +2058,7 @@ func (x *ListQueuesResponse) String() string {
 func (*ListQueuesResponse) ProtoMessage() {}
 
 func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[19]
+	mi := &file_batch_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1266,7 +2071,7 @@ func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesResponse.ProtoReflect.Descriptor instead.
 func (*ListQueuesResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{19}
+	return file_batch_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ListQueuesResponse) GetQueues() []*QueueStatus {
@@ -1284,7 +2089,7 @@ type GetPolicyRequest struct {
 
 func (x *GetPolicyRequest) Reset() {
 	*x = GetPolicyRequest{}
-	mi := &file_batch_proto_msgTypes[20]
+	mi := &file_batch_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1296,7 +2101,7 @@ func (x *GetPolicyRequest) String() string {
 func (*GetPolicyRequest) ProtoMessage() {}
 
 func (x *GetPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[20]
+	mi := &file_batch_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1309,7 +2114,7 @@ func (x *GetPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPolicyRequest.ProtoReflect.Descriptor instead.
 func (*GetPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{20}
+	return file_batch_proto_rawDescGZIP(), []int{33}
 }
 
 type ApplyPolicyRequest struct {
@@ -1322,7 +2127,7 @@ type ApplyPolicyRequest struct {
 
 func (x *ApplyPolicyRequest) Reset() {
 	*x = ApplyPolicyRequest{}
-	mi := &file_batch_proto_msgTypes[21]
+	mi := &file_batch_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1334,7 +2139,7 @@ func (x *ApplyPolicyRequest) String() string {
 func (*ApplyPolicyRequest) ProtoMessage() {}
 
 func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[21]
+	mi := &file_batch_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1347,7 +2152,7 @@ func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyRequest.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{21}
+	return file_batch_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ApplyPolicyRequest) GetKey() string {
@@ -1372,7 +2177,7 @@ type ApplyPolicyResponse struct {
 
 func (x *ApplyPolicyResponse) Reset() {
 	*x = ApplyPolicyResponse{}
-	mi := &file_batch_proto_msgTypes[22]
+	mi := &file_batch_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1384,7 +2189,7 @@ func (x *ApplyPolicyResponse) String() string {
 func (*ApplyPolicyResponse) ProtoMessage() {}
 
 func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[22]
+	mi := &file_batch_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1397,7 +2202,7 @@ func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyResponse.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{22}
+	return file_batch_proto_rawDescGZIP(), []int{35}
 }
 
 type GetClusterRequest struct {
@@ -1408,7 +2213,7 @@ type GetClusterRequest struct {
 
 func (x *GetClusterRequest) Reset() {
 	*x = GetClusterRequest{}
-	mi := &file_batch_proto_msgTypes[23]
+	mi := &file_batch_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1420,7 +2225,7 @@ func (x *GetClusterRequest) String() string {
 func (*GetClusterRequest) ProtoMessage() {}
 
 func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[23]
+	mi := &file_batch_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1433,7 +2238,7 @@ func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{23}
+	return file_batch_proto_rawDescGZIP(), []int{36}
 }
 
 type ServerStatus struct {
@@ -1449,7 +2254,7 @@ type ServerStatus struct {
 
 func (x *ServerStatus) Reset() {
 	*x = ServerStatus{}
-	mi := &file_batch_proto_msgTypes[24]
+	mi := &file_batch_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1461,7 +2266,7 @@ func (x *ServerStatus) String() string {
 func (*ServerStatus) ProtoMessage() {}
 
 func (x *ServerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[24]
+	mi := &file_batch_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1474,7 +2279,7 @@ func (x *ServerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServerStatus.ProtoReflect.Descriptor instead.
 func (*ServerStatus) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{24}
+	return file_batch_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ServerStatus) GetName() string {
@@ -1523,7 +2328,7 @@ type GetClusterResponse struct {
 
 func (x *GetClusterResponse) Reset() {
 	*x = GetClusterResponse{}
-	mi := &file_batch_proto_msgTypes[25]
+	mi := &file_batch_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1535,7 +2340,7 @@ func (x *GetClusterResponse) String() string {
 func (*GetClusterResponse) ProtoMessage() {}
 
 func (x *GetClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[25]
+	mi := &file_batch_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1548,7 +2353,7 @@ func (x *GetClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterResponse.ProtoReflect.Descriptor instead.
 func (*GetClusterResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{25}
+	return file_batch_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *GetClusterResponse) GetName() string {
@@ -1582,7 +2387,7 @@ type RemoveServerRequest struct {
 
 func (x *RemoveServerRequest) Reset() {
 	*x = RemoveServerRequest{}
-	mi := &file_batch_proto_msgTypes[26]
+	mi := &file_batch_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1594,7 +2399,7 @@ func (x *RemoveServerRequest) String() string {
 func (*RemoveServerRequest) ProtoMessage() {}
 
 func (x *RemoveServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[26]
+	mi := &file_batch_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1607,7 +2412,7 @@ func (x *RemoveServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveServerRequest.ProtoReflect.Descriptor instead.
 func (*RemoveServerRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{26}
+	return file_batch_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *RemoveServerRequest) GetKey() string {
@@ -1632,7 +2437,7 @@ type RemoveServerResponse struct {
 
 func (x *RemoveServerResponse) Reset() {
 	*x = RemoveServerResponse{}
-	mi := &file_batch_proto_msgTypes[27]
+	mi := &file_batch_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1644,7 +2449,7 @@ func (x *RemoveServerResponse) String() string {
 func (*RemoveServerResponse) ProtoMessage() {}
 
 func (x *RemoveServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[27]
+	mi := &file_batch_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1657,7 +2462,7 @@ func (x *RemoveServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveServerResponse.ProtoReflect.Descriptor instead.
 func (*RemoveServerResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{27}
+	return file_batch_proto_rawDescGZIP(), []int{40}
 }
 
 // The client makes the secret, so that a retry gives the same token and the log never holds it.
@@ -1674,7 +2479,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_batch_proto_msgTypes[28]
+	mi := &file_batch_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1686,7 +2491,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[28]
+	mi := &file_batch_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1699,7 +2504,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{28}
+	return file_batch_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *CreateTokenRequest) GetKey() string {
@@ -1740,7 +2545,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_batch_proto_msgTypes[29]
+	mi := &file_batch_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1752,7 +2557,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[29]
+	mi := &file_batch_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1765,7 +2570,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{29}
+	return file_batch_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *CreateTokenResponse) GetToken() *Token {
@@ -1790,7 +2595,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_batch_proto_msgTypes[30]
+	mi := &file_batch_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1802,7 +2607,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[30]
+	mi := &file_batch_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1815,7 +2620,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{30}
+	return file_batch_proto_rawDescGZIP(), []int{43}
 }
 
 type ListTokensResponse struct {
@@ -1827,7 +2632,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_batch_proto_msgTypes[31]
+	mi := &file_batch_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1839,7 +2644,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[31]
+	mi := &file_batch_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1852,7 +2657,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{31}
+	return file_batch_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -1910,7 +2715,68 @@ const file_batch_proto_rawDesc = "" +
 	"\brevision\x18\x03 \x01(\rR\brevision\x12&\n" +
 	"\x04spec\x18\x04 \x01(\v2\x12.batchd.v1.JobSpecR\x04spec\".\n" +
 	"\x10AlterJobResponse\x12\x1a\n" +
-	"\bwarnings\x18\x01 \x03(\tR\bwarnings\"\x12\n" +
+	"\bwarnings\x18\x01 \x03(\tR\bwarnings\"#\n" +
+	"\x11ExplainJobRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\xfe\x02\n" +
+	"\vExplanation\x12 \n" +
+	"\x03job\x18\x01 \x01(\v2\x0e.batchd.v1.JobR\x03job\x12\x1a\n" +
+	"\bpriority\x18\x02 \x01(\x01R\bpriority\x12-\n" +
+	"\x05parts\x18\x03 \x03(\v2\x17.batchd.v1.PriorityPartR\x05parts\x12\x18\n" +
+	"\aoverdue\x18\x04 \x01(\bR\aoverdue\x12\x14\n" +
+	"\x05ahead\x18\x05 \x01(\rR\x05ahead\x12\x1d\n" +
+	"\n" +
+	"more_ahead\x18\x06 \x01(\bR\tmoreAhead\x12*\n" +
+	"\x11expected_start_ns\x18\a \x01(\x03R\x0fexpectedStartNs\x12\x1d\n" +
+	"\n" +
+	"start_note\x18\b \x01(\tR\tstartNote\x12\x1a\n" +
+	"\breserved\x18\t \x01(\bR\breserved\x12\x12\n" +
+	"\x04firm\x18\n" +
+	" \x01(\bR\x04firm\x128\n" +
+	"\falternatives\x18\v \x03(\v2\x14.batchd.v1.ResourcesR\falternatives\"P\n" +
+	"\fPriorityPart\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value\x12\x16\n" +
+	"\x06weight\x18\x03 \x01(\x01R\x06weight\"\x13\n" +
+	"\x11ListSharesRequest\"\xb6\x02\n" +
+	"\x05Share\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
+	"\x05share\x18\x03 \x01(\x01R\x05share\x12\x16\n" +
+	"\x06target\x18\x04 \x01(\x01R\x06target\x12\x12\n" +
+	"\x04used\x18\x05 \x01(\x01R\x04used\x12\x1f\n" +
+	"\vcpu_seconds\x18\x06 \x01(\x01R\n" +
+	"cpuSeconds\x12\x1f\n" +
+	"\vgpu_seconds\x18\a \x01(\x01R\n" +
+	"gpuSeconds\x12!\n" +
+	"\frunning_cpus\x18\b \x01(\x04R\vrunningCpus\x12!\n" +
+	"\frunning_gpus\x18\t \x01(\x04R\vrunningGpus\x12\x1f\n" +
+	"\vqueued_jobs\x18\n" +
+	" \x01(\x04R\n" +
+	"queuedJobs\x12\x1a\n" +
+	"\bpriority\x18\v \x01(\x01R\bpriority\">\n" +
+	"\x12ListSharesResponse\x12(\n" +
+	"\x06shares\x18\x01 \x03(\v2\x10.batchd.v1.ShareR\x06shares\"\x85\x01\n" +
+	"\x18CreateReservationRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x128\n" +
+	"\vreservation\x18\x02 \x01(\v2\x16.batchd.v1.ReservationR\vreservation\x12\x1d\n" +
+	"\n" +
+	"node_count\x18\x03 \x01(\rR\tnodeCount\"m\n" +
+	"\x19CreateReservationResponse\x124\n" +
+	"\x06status\x18\x01 \x01(\v2\x1c.batchd.v1.ReservationStatusR\x06status\x12\x1a\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\x95\x01\n" +
+	"\x11ReservationStatus\x128\n" +
+	"\vreservation\x18\x01 \x01(\v2\x16.batchd.v1.ReservationR\vreservation\x12\x14\n" +
+	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12\x19\n" +
+	"\bstart_ns\x18\x03 \x01(\x03R\astartNs\x12\x15\n" +
+	"\x06end_ns\x18\x04 \x01(\x03R\x05endNs\"\x19\n" +
+	"\x17ListReservationsRequest\"y\n" +
+	"\x18ListReservationsResponse\x12@\n" +
+	"\freservations\x18\x01 \x03(\v2\x1c.batchd.v1.ReservationStatusR\freservations\x12\x1b\n" +
+	"\ttime_zone\x18\x02 \x01(\tR\btimeZone\"@\n" +
+	"\x18DeleteReservationRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\x1b\n" +
+	"\x19DeleteReservationResponse\"\x12\n" +
 	"\x10ListNodesRequest\"\x81\x02\n" +
 	"\n" +
 	"NodeStatus\x12\x12\n" +
@@ -1986,18 +2852,25 @@ const file_batch_proto_rawDesc = "" +
 	"\x11NODE_ACTION_DRAIN\x10\x01\x12\x16\n" +
 	"\x12NODE_ACTION_RESUME\x10\x02\x12\x16\n" +
 	"\x12NODE_ACTION_REMOVE\x10\x03\x12\x1c\n" +
-	"\x18NODE_ACTION_DECLARE_DEAD\x10\x042\xba\b\n" +
+	"\x18NODE_ACTION_DECLARE_DEAD\x10\x042\xe6\v\n" +
 	"\x05Batch\x12=\n" +
 	"\x06Submit\x12\x18.batchd.v1.SubmitRequest\x1a\x19.batchd.v1.SubmitResponse\x12=\n" +
 	"\x06GetJob\x12\x18.batchd.v1.GetJobRequest\x1a\x19.batchd.v1.GetJobResponse\x12<\n" +
 	"\bListJobs\x12\x1a.batchd.v1.ListJobsRequest\x1a\x12.batchd.v1.JobPage0\x01\x12>\n" +
 	"\tWatchJobs\x12\x1b.batchd.v1.WatchJobsRequest\x1a\x12.batchd.v1.JobPage0\x01\x12L\n" +
 	"\vControlJobs\x12\x1d.batchd.v1.ControlJobsRequest\x1a\x1e.batchd.v1.ControlJobsResponse\x12C\n" +
-	"\bAlterJob\x12\x1a.batchd.v1.AlterJobRequest\x1a\x1b.batchd.v1.AlterJobResponse\x12F\n" +
+	"\bAlterJob\x12\x1a.batchd.v1.AlterJobRequest\x1a\x1b.batchd.v1.AlterJobResponse\x12B\n" +
+	"\n" +
+	"ExplainJob\x12\x1c.batchd.v1.ExplainJobRequest\x1a\x16.batchd.v1.Explanation\x12F\n" +
 	"\tListNodes\x12\x1b.batchd.v1.ListNodesRequest\x1a\x1c.batchd.v1.ListNodesResponse\x12O\n" +
 	"\fControlNodes\x12\x1e.batchd.v1.ControlNodesRequest\x1a\x1f.batchd.v1.ControlNodesResponse\x12I\n" +
 	"\n" +
-	"ListQueues\x12\x1c.batchd.v1.ListQueuesRequest\x1a\x1d.batchd.v1.ListQueuesResponse\x12;\n" +
+	"ListQueues\x12\x1c.batchd.v1.ListQueuesRequest\x1a\x1d.batchd.v1.ListQueuesResponse\x12I\n" +
+	"\n" +
+	"ListShares\x12\x1c.batchd.v1.ListSharesRequest\x1a\x1d.batchd.v1.ListSharesResponse\x12^\n" +
+	"\x11CreateReservation\x12#.batchd.v1.CreateReservationRequest\x1a$.batchd.v1.CreateReservationResponse\x12[\n" +
+	"\x10ListReservations\x12\".batchd.v1.ListReservationsRequest\x1a#.batchd.v1.ListReservationsResponse\x12^\n" +
+	"\x11DeleteReservation\x12#.batchd.v1.DeleteReservationRequest\x1a$.batchd.v1.DeleteReservationResponse\x12;\n" +
 	"\tGetPolicy\x12\x1b.batchd.v1.GetPolicyRequest\x1a\x11.batchd.v1.Policy\x12L\n" +
 	"\vApplyPolicy\x12\x1d.batchd.v1.ApplyPolicyRequest\x1a\x1e.batchd.v1.ApplyPolicyResponse\x12I\n" +
 	"\n" +
@@ -2020,106 +2893,139 @@ func file_batch_proto_rawDescGZIP() []byte {
 }
 
 var file_batch_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_batch_proto_goTypes = []any{
-	(JobAction)(0),               // 0: batchd.v1.JobAction
-	(NodeAction)(0),              // 1: batchd.v1.NodeAction
-	(*SubmitRequest)(nil),        // 2: batchd.v1.SubmitRequest
-	(*SubmitResponse)(nil),       // 3: batchd.v1.SubmitResponse
-	(*GetJobRequest)(nil),        // 4: batchd.v1.GetJobRequest
-	(*GetJobResponse)(nil),       // 5: batchd.v1.GetJobResponse
-	(*JobFilter)(nil),            // 6: batchd.v1.JobFilter
-	(*ListJobsRequest)(nil),      // 7: batchd.v1.ListJobsRequest
-	(*JobPage)(nil),              // 8: batchd.v1.JobPage
-	(*WatchJobsRequest)(nil),     // 9: batchd.v1.WatchJobsRequest
-	(*ControlJobsRequest)(nil),   // 10: batchd.v1.ControlJobsRequest
-	(*ControlJobsResponse)(nil),  // 11: batchd.v1.ControlJobsResponse
-	(*AlterJobRequest)(nil),      // 12: batchd.v1.AlterJobRequest
-	(*AlterJobResponse)(nil),     // 13: batchd.v1.AlterJobResponse
-	(*ListNodesRequest)(nil),     // 14: batchd.v1.ListNodesRequest
-	(*NodeStatus)(nil),           // 15: batchd.v1.NodeStatus
-	(*ListNodesResponse)(nil),    // 16: batchd.v1.ListNodesResponse
-	(*ControlNodesRequest)(nil),  // 17: batchd.v1.ControlNodesRequest
-	(*ControlNodesResponse)(nil), // 18: batchd.v1.ControlNodesResponse
-	(*ListQueuesRequest)(nil),    // 19: batchd.v1.ListQueuesRequest
-	(*QueueStatus)(nil),          // 20: batchd.v1.QueueStatus
-	(*ListQueuesResponse)(nil),   // 21: batchd.v1.ListQueuesResponse
-	(*GetPolicyRequest)(nil),     // 22: batchd.v1.GetPolicyRequest
-	(*ApplyPolicyRequest)(nil),   // 23: batchd.v1.ApplyPolicyRequest
-	(*ApplyPolicyResponse)(nil),  // 24: batchd.v1.ApplyPolicyResponse
-	(*GetClusterRequest)(nil),    // 25: batchd.v1.GetClusterRequest
-	(*ServerStatus)(nil),         // 26: batchd.v1.ServerStatus
-	(*GetClusterResponse)(nil),   // 27: batchd.v1.GetClusterResponse
-	(*RemoveServerRequest)(nil),  // 28: batchd.v1.RemoveServerRequest
-	(*RemoveServerResponse)(nil), // 29: batchd.v1.RemoveServerResponse
-	(*CreateTokenRequest)(nil),   // 30: batchd.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),  // 31: batchd.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),    // 32: batchd.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),   // 33: batchd.v1.ListTokensResponse
-	(*JobSpec)(nil),              // 34: batchd.v1.JobSpec
-	(*Job)(nil),                  // 35: batchd.v1.Job
-	(JobState)(0),                // 36: batchd.v1.JobState
-	(*NodeFacts)(nil),            // 37: batchd.v1.NodeFacts
-	(*JobRef)(nil),               // 38: batchd.v1.JobRef
-	(*Queue)(nil),                // 39: batchd.v1.Queue
-	(Role)(0),                    // 40: batchd.v1.Role
-	(*Token)(nil),                // 41: batchd.v1.Token
-	(*Policy)(nil),               // 42: batchd.v1.Policy
+	(JobAction)(0),                    // 0: batchd.v1.JobAction
+	(NodeAction)(0),                   // 1: batchd.v1.NodeAction
+	(*SubmitRequest)(nil),             // 2: batchd.v1.SubmitRequest
+	(*SubmitResponse)(nil),            // 3: batchd.v1.SubmitResponse
+	(*GetJobRequest)(nil),             // 4: batchd.v1.GetJobRequest
+	(*GetJobResponse)(nil),            // 5: batchd.v1.GetJobResponse
+	(*JobFilter)(nil),                 // 6: batchd.v1.JobFilter
+	(*ListJobsRequest)(nil),           // 7: batchd.v1.ListJobsRequest
+	(*JobPage)(nil),                   // 8: batchd.v1.JobPage
+	(*WatchJobsRequest)(nil),          // 9: batchd.v1.WatchJobsRequest
+	(*ControlJobsRequest)(nil),        // 10: batchd.v1.ControlJobsRequest
+	(*ControlJobsResponse)(nil),       // 11: batchd.v1.ControlJobsResponse
+	(*AlterJobRequest)(nil),           // 12: batchd.v1.AlterJobRequest
+	(*AlterJobResponse)(nil),          // 13: batchd.v1.AlterJobResponse
+	(*ExplainJobRequest)(nil),         // 14: batchd.v1.ExplainJobRequest
+	(*Explanation)(nil),               // 15: batchd.v1.Explanation
+	(*PriorityPart)(nil),              // 16: batchd.v1.PriorityPart
+	(*ListSharesRequest)(nil),         // 17: batchd.v1.ListSharesRequest
+	(*Share)(nil),                     // 18: batchd.v1.Share
+	(*ListSharesResponse)(nil),        // 19: batchd.v1.ListSharesResponse
+	(*CreateReservationRequest)(nil),  // 20: batchd.v1.CreateReservationRequest
+	(*CreateReservationResponse)(nil), // 21: batchd.v1.CreateReservationResponse
+	(*ReservationStatus)(nil),         // 22: batchd.v1.ReservationStatus
+	(*ListReservationsRequest)(nil),   // 23: batchd.v1.ListReservationsRequest
+	(*ListReservationsResponse)(nil),  // 24: batchd.v1.ListReservationsResponse
+	(*DeleteReservationRequest)(nil),  // 25: batchd.v1.DeleteReservationRequest
+	(*DeleteReservationResponse)(nil), // 26: batchd.v1.DeleteReservationResponse
+	(*ListNodesRequest)(nil),          // 27: batchd.v1.ListNodesRequest
+	(*NodeStatus)(nil),                // 28: batchd.v1.NodeStatus
+	(*ListNodesResponse)(nil),         // 29: batchd.v1.ListNodesResponse
+	(*ControlNodesRequest)(nil),       // 30: batchd.v1.ControlNodesRequest
+	(*ControlNodesResponse)(nil),      // 31: batchd.v1.ControlNodesResponse
+	(*ListQueuesRequest)(nil),         // 32: batchd.v1.ListQueuesRequest
+	(*QueueStatus)(nil),               // 33: batchd.v1.QueueStatus
+	(*ListQueuesResponse)(nil),        // 34: batchd.v1.ListQueuesResponse
+	(*GetPolicyRequest)(nil),          // 35: batchd.v1.GetPolicyRequest
+	(*ApplyPolicyRequest)(nil),        // 36: batchd.v1.ApplyPolicyRequest
+	(*ApplyPolicyResponse)(nil),       // 37: batchd.v1.ApplyPolicyResponse
+	(*GetClusterRequest)(nil),         // 38: batchd.v1.GetClusterRequest
+	(*ServerStatus)(nil),              // 39: batchd.v1.ServerStatus
+	(*GetClusterResponse)(nil),        // 40: batchd.v1.GetClusterResponse
+	(*RemoveServerRequest)(nil),       // 41: batchd.v1.RemoveServerRequest
+	(*RemoveServerResponse)(nil),      // 42: batchd.v1.RemoveServerResponse
+	(*CreateTokenRequest)(nil),        // 43: batchd.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),       // 44: batchd.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),         // 45: batchd.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),        // 46: batchd.v1.ListTokensResponse
+	(*JobSpec)(nil),                   // 47: batchd.v1.JobSpec
+	(*Job)(nil),                       // 48: batchd.v1.Job
+	(JobState)(0),                     // 49: batchd.v1.JobState
+	(*Resources)(nil),                 // 50: batchd.v1.Resources
+	(*Reservation)(nil),               // 51: batchd.v1.Reservation
+	(*NodeFacts)(nil),                 // 52: batchd.v1.NodeFacts
+	(*JobRef)(nil),                    // 53: batchd.v1.JobRef
+	(*Queue)(nil),                     // 54: batchd.v1.Queue
+	(Role)(0),                         // 55: batchd.v1.Role
+	(*Token)(nil),                     // 56: batchd.v1.Token
+	(*Policy)(nil),                    // 57: batchd.v1.Policy
 }
 var file_batch_proto_depIdxs = []int32{
-	34, // 0: batchd.v1.SubmitRequest.spec:type_name -> batchd.v1.JobSpec
-	35, // 1: batchd.v1.GetJobResponse.job:type_name -> batchd.v1.Job
-	36, // 2: batchd.v1.JobFilter.states:type_name -> batchd.v1.JobState
+	47, // 0: batchd.v1.SubmitRequest.spec:type_name -> batchd.v1.JobSpec
+	48, // 1: batchd.v1.GetJobResponse.job:type_name -> batchd.v1.Job
+	49, // 2: batchd.v1.JobFilter.states:type_name -> batchd.v1.JobState
 	6,  // 3: batchd.v1.ListJobsRequest.filter:type_name -> batchd.v1.JobFilter
-	35, // 4: batchd.v1.JobPage.jobs:type_name -> batchd.v1.Job
+	48, // 4: batchd.v1.JobPage.jobs:type_name -> batchd.v1.Job
 	0,  // 5: batchd.v1.ControlJobsRequest.action:type_name -> batchd.v1.JobAction
 	6,  // 6: batchd.v1.ControlJobsRequest.filter:type_name -> batchd.v1.JobFilter
-	34, // 7: batchd.v1.AlterJobRequest.spec:type_name -> batchd.v1.JobSpec
-	37, // 8: batchd.v1.NodeStatus.facts:type_name -> batchd.v1.NodeFacts
-	38, // 9: batchd.v1.NodeStatus.jobs:type_name -> batchd.v1.JobRef
-	15, // 10: batchd.v1.ListNodesResponse.nodes:type_name -> batchd.v1.NodeStatus
-	1,  // 11: batchd.v1.ControlNodesRequest.action:type_name -> batchd.v1.NodeAction
-	39, // 12: batchd.v1.QueueStatus.queue:type_name -> batchd.v1.Queue
-	20, // 13: batchd.v1.ListQueuesResponse.queues:type_name -> batchd.v1.QueueStatus
-	26, // 14: batchd.v1.GetClusterResponse.servers:type_name -> batchd.v1.ServerStatus
-	40, // 15: batchd.v1.CreateTokenRequest.role:type_name -> batchd.v1.Role
-	41, // 16: batchd.v1.CreateTokenResponse.token:type_name -> batchd.v1.Token
-	41, // 17: batchd.v1.ListTokensResponse.tokens:type_name -> batchd.v1.Token
-	2,  // 18: batchd.v1.Batch.Submit:input_type -> batchd.v1.SubmitRequest
-	4,  // 19: batchd.v1.Batch.GetJob:input_type -> batchd.v1.GetJobRequest
-	7,  // 20: batchd.v1.Batch.ListJobs:input_type -> batchd.v1.ListJobsRequest
-	9,  // 21: batchd.v1.Batch.WatchJobs:input_type -> batchd.v1.WatchJobsRequest
-	10, // 22: batchd.v1.Batch.ControlJobs:input_type -> batchd.v1.ControlJobsRequest
-	12, // 23: batchd.v1.Batch.AlterJob:input_type -> batchd.v1.AlterJobRequest
-	14, // 24: batchd.v1.Batch.ListNodes:input_type -> batchd.v1.ListNodesRequest
-	17, // 25: batchd.v1.Batch.ControlNodes:input_type -> batchd.v1.ControlNodesRequest
-	19, // 26: batchd.v1.Batch.ListQueues:input_type -> batchd.v1.ListQueuesRequest
-	22, // 27: batchd.v1.Batch.GetPolicy:input_type -> batchd.v1.GetPolicyRequest
-	23, // 28: batchd.v1.Batch.ApplyPolicy:input_type -> batchd.v1.ApplyPolicyRequest
-	25, // 29: batchd.v1.Batch.GetCluster:input_type -> batchd.v1.GetClusterRequest
-	28, // 30: batchd.v1.Batch.RemoveServer:input_type -> batchd.v1.RemoveServerRequest
-	30, // 31: batchd.v1.Batch.CreateToken:input_type -> batchd.v1.CreateTokenRequest
-	32, // 32: batchd.v1.Batch.ListTokens:input_type -> batchd.v1.ListTokensRequest
-	3,  // 33: batchd.v1.Batch.Submit:output_type -> batchd.v1.SubmitResponse
-	5,  // 34: batchd.v1.Batch.GetJob:output_type -> batchd.v1.GetJobResponse
-	8,  // 35: batchd.v1.Batch.ListJobs:output_type -> batchd.v1.JobPage
-	8,  // 36: batchd.v1.Batch.WatchJobs:output_type -> batchd.v1.JobPage
-	11, // 37: batchd.v1.Batch.ControlJobs:output_type -> batchd.v1.ControlJobsResponse
-	13, // 38: batchd.v1.Batch.AlterJob:output_type -> batchd.v1.AlterJobResponse
-	16, // 39: batchd.v1.Batch.ListNodes:output_type -> batchd.v1.ListNodesResponse
-	18, // 40: batchd.v1.Batch.ControlNodes:output_type -> batchd.v1.ControlNodesResponse
-	21, // 41: batchd.v1.Batch.ListQueues:output_type -> batchd.v1.ListQueuesResponse
-	42, // 42: batchd.v1.Batch.GetPolicy:output_type -> batchd.v1.Policy
-	24, // 43: batchd.v1.Batch.ApplyPolicy:output_type -> batchd.v1.ApplyPolicyResponse
-	27, // 44: batchd.v1.Batch.GetCluster:output_type -> batchd.v1.GetClusterResponse
-	29, // 45: batchd.v1.Batch.RemoveServer:output_type -> batchd.v1.RemoveServerResponse
-	31, // 46: batchd.v1.Batch.CreateToken:output_type -> batchd.v1.CreateTokenResponse
-	33, // 47: batchd.v1.Batch.ListTokens:output_type -> batchd.v1.ListTokensResponse
-	33, // [33:48] is the sub-list for method output_type
-	18, // [18:33] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	47, // 7: batchd.v1.AlterJobRequest.spec:type_name -> batchd.v1.JobSpec
+	48, // 8: batchd.v1.Explanation.job:type_name -> batchd.v1.Job
+	16, // 9: batchd.v1.Explanation.parts:type_name -> batchd.v1.PriorityPart
+	50, // 10: batchd.v1.Explanation.alternatives:type_name -> batchd.v1.Resources
+	18, // 11: batchd.v1.ListSharesResponse.shares:type_name -> batchd.v1.Share
+	51, // 12: batchd.v1.CreateReservationRequest.reservation:type_name -> batchd.v1.Reservation
+	22, // 13: batchd.v1.CreateReservationResponse.status:type_name -> batchd.v1.ReservationStatus
+	51, // 14: batchd.v1.ReservationStatus.reservation:type_name -> batchd.v1.Reservation
+	22, // 15: batchd.v1.ListReservationsResponse.reservations:type_name -> batchd.v1.ReservationStatus
+	52, // 16: batchd.v1.NodeStatus.facts:type_name -> batchd.v1.NodeFacts
+	53, // 17: batchd.v1.NodeStatus.jobs:type_name -> batchd.v1.JobRef
+	28, // 18: batchd.v1.ListNodesResponse.nodes:type_name -> batchd.v1.NodeStatus
+	1,  // 19: batchd.v1.ControlNodesRequest.action:type_name -> batchd.v1.NodeAction
+	54, // 20: batchd.v1.QueueStatus.queue:type_name -> batchd.v1.Queue
+	33, // 21: batchd.v1.ListQueuesResponse.queues:type_name -> batchd.v1.QueueStatus
+	39, // 22: batchd.v1.GetClusterResponse.servers:type_name -> batchd.v1.ServerStatus
+	55, // 23: batchd.v1.CreateTokenRequest.role:type_name -> batchd.v1.Role
+	56, // 24: batchd.v1.CreateTokenResponse.token:type_name -> batchd.v1.Token
+	56, // 25: batchd.v1.ListTokensResponse.tokens:type_name -> batchd.v1.Token
+	2,  // 26: batchd.v1.Batch.Submit:input_type -> batchd.v1.SubmitRequest
+	4,  // 27: batchd.v1.Batch.GetJob:input_type -> batchd.v1.GetJobRequest
+	7,  // 28: batchd.v1.Batch.ListJobs:input_type -> batchd.v1.ListJobsRequest
+	9,  // 29: batchd.v1.Batch.WatchJobs:input_type -> batchd.v1.WatchJobsRequest
+	10, // 30: batchd.v1.Batch.ControlJobs:input_type -> batchd.v1.ControlJobsRequest
+	12, // 31: batchd.v1.Batch.AlterJob:input_type -> batchd.v1.AlterJobRequest
+	14, // 32: batchd.v1.Batch.ExplainJob:input_type -> batchd.v1.ExplainJobRequest
+	27, // 33: batchd.v1.Batch.ListNodes:input_type -> batchd.v1.ListNodesRequest
+	30, // 34: batchd.v1.Batch.ControlNodes:input_type -> batchd.v1.ControlNodesRequest
+	32, // 35: batchd.v1.Batch.ListQueues:input_type -> batchd.v1.ListQueuesRequest
+	17, // 36: batchd.v1.Batch.ListShares:input_type -> batchd.v1.ListSharesRequest
+	20, // 37: batchd.v1.Batch.CreateReservation:input_type -> batchd.v1.CreateReservationRequest
+	23, // 38: batchd.v1.Batch.ListReservations:input_type -> batchd.v1.ListReservationsRequest
+	25, // 39: batchd.v1.Batch.DeleteReservation:input_type -> batchd.v1.DeleteReservationRequest
+	35, // 40: batchd.v1.Batch.GetPolicy:input_type -> batchd.v1.GetPolicyRequest
+	36, // 41: batchd.v1.Batch.ApplyPolicy:input_type -> batchd.v1.ApplyPolicyRequest
+	38, // 42: batchd.v1.Batch.GetCluster:input_type -> batchd.v1.GetClusterRequest
+	41, // 43: batchd.v1.Batch.RemoveServer:input_type -> batchd.v1.RemoveServerRequest
+	43, // 44: batchd.v1.Batch.CreateToken:input_type -> batchd.v1.CreateTokenRequest
+	45, // 45: batchd.v1.Batch.ListTokens:input_type -> batchd.v1.ListTokensRequest
+	3,  // 46: batchd.v1.Batch.Submit:output_type -> batchd.v1.SubmitResponse
+	5,  // 47: batchd.v1.Batch.GetJob:output_type -> batchd.v1.GetJobResponse
+	8,  // 48: batchd.v1.Batch.ListJobs:output_type -> batchd.v1.JobPage
+	8,  // 49: batchd.v1.Batch.WatchJobs:output_type -> batchd.v1.JobPage
+	11, // 50: batchd.v1.Batch.ControlJobs:output_type -> batchd.v1.ControlJobsResponse
+	13, // 51: batchd.v1.Batch.AlterJob:output_type -> batchd.v1.AlterJobResponse
+	15, // 52: batchd.v1.Batch.ExplainJob:output_type -> batchd.v1.Explanation
+	29, // 53: batchd.v1.Batch.ListNodes:output_type -> batchd.v1.ListNodesResponse
+	31, // 54: batchd.v1.Batch.ControlNodes:output_type -> batchd.v1.ControlNodesResponse
+	34, // 55: batchd.v1.Batch.ListQueues:output_type -> batchd.v1.ListQueuesResponse
+	19, // 56: batchd.v1.Batch.ListShares:output_type -> batchd.v1.ListSharesResponse
+	21, // 57: batchd.v1.Batch.CreateReservation:output_type -> batchd.v1.CreateReservationResponse
+	24, // 58: batchd.v1.Batch.ListReservations:output_type -> batchd.v1.ListReservationsResponse
+	26, // 59: batchd.v1.Batch.DeleteReservation:output_type -> batchd.v1.DeleteReservationResponse
+	57, // 60: batchd.v1.Batch.GetPolicy:output_type -> batchd.v1.Policy
+	37, // 61: batchd.v1.Batch.ApplyPolicy:output_type -> batchd.v1.ApplyPolicyResponse
+	40, // 62: batchd.v1.Batch.GetCluster:output_type -> batchd.v1.GetClusterResponse
+	42, // 63: batchd.v1.Batch.RemoveServer:output_type -> batchd.v1.RemoveServerResponse
+	44, // 64: batchd.v1.Batch.CreateToken:output_type -> batchd.v1.CreateTokenResponse
+	46, // 65: batchd.v1.Batch.ListTokens:output_type -> batchd.v1.ListTokensResponse
+	46, // [46:66] is the sub-list for method output_type
+	26, // [26:46] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_batch_proto_init() }
@@ -2136,7 +3042,7 @@ func file_batch_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_batch_proto_rawDesc), len(file_batch_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   32,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

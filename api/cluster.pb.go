@@ -30,6 +30,8 @@ const (
 	Desire_DESIRE_PREPARE Desire = 1
 	// Prepare the part if need be and, if it is the first, start the script.
 	Desire_DESIRE_RUN Desire = 2
+	// Freeze the part, stop its walltime clock and report it frozen. DESIRE_RUN thaws it.
+	Desire_DESIRE_SUSPEND Desire = 3
 )
 
 // Enum value maps for Desire.
@@ -38,11 +40,13 @@ var (
 		0: "DESIRE_STOP",
 		1: "DESIRE_PREPARE",
 		2: "DESIRE_RUN",
+		3: "DESIRE_SUSPEND",
 	}
 	Desire_value = map[string]int32{
 		"DESIRE_STOP":    0,
 		"DESIRE_PREPARE": 1,
 		"DESIRE_RUN":     2,
+		"DESIRE_SUSPEND": 3,
 	}
 )
 
@@ -427,7 +431,9 @@ type Report struct {
 	// Unset when errors join the output.
 	Error *Location `protobuf:"bytes,5,opt,name=error" json:"error,omitempty"`
 	// Set once every process is dead and the part's resources are free.
-	Outcome       *Outcome `protobuf:"bytes,6,opt,name=outcome" json:"outcome,omitempty"`
+	Outcome *Outcome `protobuf:"bytes,6,opt,name=outcome" json:"outcome,omitempty"`
+	// Once every process is frozen and the part's CPUs can serve another job: the run's suspensions.
+	Frozen        uint32 `protobuf:"varint,7,opt,name=frozen" json:"frozen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -502,6 +508,13 @@ func (x *Report) GetOutcome() *Outcome {
 		return x.Outcome
 	}
 	return nil
+}
+
+func (x *Report) GetFrozen() uint32 {
+	if x != nil {
+		return x.Frozen
+	}
+	return 0
 }
 
 // Orders with no field set is a heartbeat, due every second.
@@ -1139,14 +1152,15 @@ const file_cluster_proto_rawDesc = "" +
 	"\fAgentMessage\x12*\n" +
 	"\x05facts\x18\x01 \x01(\v2\x14.batchd.v1.NodeFactsR\x05facts\x12)\n" +
 	"\x06health\x18\x02 \x01(\v2\x11.batchd.v1.HealthR\x06health\x12+\n" +
-	"\areports\x18\x03 \x03(\v2\x11.batchd.v1.ReportR\areports\"\xe6\x01\n" +
+	"\areports\x18\x03 \x03(\v2\x11.batchd.v1.ReportR\areports\"\xfe\x01\n" +
 	"\x06Report\x12\x1c\n" +
 	"\tplacement\x18\x01 \x01(\x04R\tplacement\x12\x14\n" +
 	"\x05ready\x18\x02 \x01(\bR\x05ready\x12\"\n" +
 	"\rstarted_at_ns\x18\x03 \x01(\x03R\vstartedAtNs\x12+\n" +
 	"\x06output\x18\x04 \x01(\v2\x13.batchd.v1.LocationR\x06output\x12)\n" +
 	"\x05error\x18\x05 \x01(\v2\x13.batchd.v1.LocationR\x05error\x12,\n" +
-	"\aoutcome\x18\x06 \x01(\v2\x12.batchd.v1.OutcomeR\aoutcome\"\xcc\x01\n" +
+	"\aoutcome\x18\x06 \x01(\v2\x12.batchd.v1.OutcomeR\aoutcome\x12\x16\n" +
+	"\x06frozen\x18\a \x01(\rR\x06frozen\"\xcc\x01\n" +
 	"\x06Orders\x127\n" +
 	"\vassignments\x18\x01 \x03(\v2\x15.batchd.v1.AssignmentR\vassignments\x12%\n" +
 	"\x05blobs\x18\x02 \x03(\v2\x0f.batchd.v1.BlobR\x05blobs\x12\x18\n" +
@@ -1187,12 +1201,13 @@ const file_cluster_proto_rawDesc = "" +
 	"\x05after\x18\x01 \x01(\x04R\x05after\"X\n" +
 	"\vHistoryPage\x12\"\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x0e.batchd.v1.JobR\x04jobs\x12%\n" +
-	"\x05blobs\x18\x02 \x03(\v2\x0f.batchd.v1.BlobR\x05blobs*=\n" +
+	"\x05blobs\x18\x02 \x03(\v2\x0f.batchd.v1.BlobR\x05blobs*Q\n" +
 	"\x06Desire\x12\x0f\n" +
 	"\vDESIRE_STOP\x10\x00\x12\x12\n" +
 	"\x0eDESIRE_PREPARE\x10\x01\x12\x0e\n" +
 	"\n" +
-	"DESIRE_RUN\x10\x022\xfc\x02\n" +
+	"DESIRE_RUN\x10\x02\x12\x12\n" +
+	"\x0eDESIRE_SUSPEND\x10\x032\xfc\x02\n" +
 	"\aCluster\x12:\n" +
 	"\x05Enrol\x12\x17.batchd.v1.EnrolRequest\x1a\x18.batchd.v1.EnrolResponse\x129\n" +
 	"\aSession\x12\x17.batchd.v1.AgentMessage\x1a\x11.batchd.v1.Orders(\x010\x01\x12=\n" +

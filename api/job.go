@@ -13,6 +13,8 @@ const (
 	ReasonPriority    = "priority"
 	ReasonLimit       = "limit"
 	ReasonDependency  = "dependency"
+	ReasonReservation = "reservation"
+	ReasonPreempted   = "preempted"
 	ReasonBegin       = "begin"
 	ReasonHeld        = "held"
 	ReasonStartFailed = "start-failed"
@@ -76,6 +78,8 @@ func (a *Array) Members(state JobState) *uint32 {
 		return &a.Starting
 	case Running:
 		return &a.Running
+	case Suspended:
+		return &a.Suspended
 	case Completed:
 		return &a.Completed
 	case Failed:

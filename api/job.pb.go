@@ -275,6 +275,7 @@ const (
 	Stop_STOP_UNSPECIFIED Stop = 0
 	Stop_STOP_CANCEL      Stop = 1
 	Stop_STOP_REQUEUE     Stop = 2
+	Stop_STOP_PREEMPT     Stop = 3
 )
 
 // Enum value maps for Stop.
@@ -283,11 +284,13 @@ var (
 		0: "STOP_UNSPECIFIED",
 		1: "STOP_CANCEL",
 		2: "STOP_REQUEUE",
+		3: "STOP_PREEMPT",
 	}
 	Stop_value = map[string]int32{
 		"STOP_UNSPECIFIED": 0,
 		"STOP_CANCEL":      1,
 		"STOP_REQUEUE":     2,
+		"STOP_PREEMPT":     3,
 	}
 )
 
@@ -442,7 +445,11 @@ type Resources struct {
 	// Zero takes the queue's default, else its maximum, else is unlimited.
 	WalltimeSeconds int64 `protobuf:"varint,4,opt,name=walltime_seconds,json=walltimeSeconds" json:"walltime_seconds,omitempty"`
 	// Resources that batchd keeps and shows but does not act on, as key=value.
-	Others        []string `protobuf:"bytes,5,rep,name=others" json:"others,omitempty"`
+	Others []string `protobuf:"bytes,5,rep,name=others" json:"others,omitempty"`
+	// While the job runs, its nodes take no other user's jobs.
+	SingleUser bool `protobuf:"varint,6,opt,name=single_user,json=singleUser" json:"single_user,omitempty"`
+	// All the job's nodes must have the same value of this feature key, as in switch=s1.
+	NodeSet       string `protobuf:"bytes,7,opt,name=node_set,json=nodeSet" json:"node_set,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -510,6 +517,20 @@ func (x *Resources) GetOthers() []string {
 		return x.Others
 	}
 	return nil
+}
+
+func (x *Resources) GetSingleUser() bool {
+	if x != nil {
+		return x.SingleUser
+	}
+	return false
+}
+
+func (x *Resources) GetNodeSet() string {
+	if x != nil {
+		return x.NodeSet
+	}
+	return ""
 }
 
 // IndexRange is first, first+step, ... up to last. A zero step means 1.
@@ -852,14 +873,25 @@ type JobSpec struct {
 	MailUsers  []string   `protobuf:"bytes,25,rep,name=mail_users,json=mailUsers" json:"mail_users,omitempty"`
 	// The primary group to run with. Empty means the owner's own.
 	Group string `protobuf:"bytes,26,opt,name=group" json:"group,omitempty"`
+	Qos   string `protobuf:"bytes,27,opt,name=qos" json:"qos,omitempty"`
+	// The job runs only inside this reservation.
+	Reservation string `protobuf:"bytes,28,opt,name=reservation" json:"reservation,omitempty"`
+	// An operator's override: above zero the job goes before all others, below zero after them.
+	Boost int32  `protobuf:"zigzag32,29,opt,name=boost" json:"boost,omitempty"`
 	User  string `protobuf:"bytes,32,opt,name=user" json:"user,omitempty"`
 	// The daemon that vouched for the user, as role/name.
 	SubmitHost string `protobuf:"bytes,33,opt,name=submit_host,json=submitHost" json:"submit_host,omitempty"`
 	// The job may run although user is root or a system account.
 	SystemAccount bool `protobuf:"varint,34,opt,name=system_account,json=systemAccount" json:"system_account,omitempty"`
 	// SHA-256 of the script, empty for a command, and of the NUL-separated environment.
-	ScriptHash    []byte `protobuf:"bytes,35,opt,name=script_hash,json=scriptHash" json:"script_hash,omitempty"`
-	EnvHash       []byte `protobuf:"bytes,36,opt,name=env_hash,json=envHash" json:"env_hash,omitempty"`
+	ScriptHash []byte `protobuf:"bytes,35,opt,name=script_hash,json=scriptHash" json:"script_hash,omitempty"`
+	EnvHash    []byte `protobuf:"bytes,36,opt,name=env_hash,json=envHash" json:"env_hash,omitempty"`
+	// The group whose priority, limits and share apply.
+	ChargedGroup string `protobuf:"bytes,37,opt,name=charged_group,json=chargedGroup" json:"charged_group,omitempty"`
+	// All the user's groups at submission, the primary one first, joined by colons.
+	Groups string `protobuf:"bytes,38,opt,name=groups" json:"groups,omitempty"`
+	// The QOS was not asked for, so it follows the job's queue and account.
+	QosIsDefault  bool `protobuf:"varint,39,opt,name=qos_is_default,json=qosIsDefault" json:"qos_is_default,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1076,6 +1108,27 @@ func (x *JobSpec) GetGroup() string {
 	return ""
 }
 
+func (x *JobSpec) GetQos() string {
+	if x != nil {
+		return x.Qos
+	}
+	return ""
+}
+
+func (x *JobSpec) GetReservation() string {
+	if x != nil {
+		return x.Reservation
+	}
+	return ""
+}
+
+func (x *JobSpec) GetBoost() int32 {
+	if x != nil {
+		return x.Boost
+	}
+	return 0
+}
+
 func (x *JobSpec) GetUser() string {
 	if x != nil {
 		return x.User
@@ -1109,6 +1162,27 @@ func (x *JobSpec) GetEnvHash() []byte {
 		return x.EnvHash
 	}
 	return nil
+}
+
+func (x *JobSpec) GetChargedGroup() string {
+	if x != nil {
+		return x.ChargedGroup
+	}
+	return ""
+}
+
+func (x *JobSpec) GetGroups() string {
+	if x != nil {
+		return x.Groups
+	}
+	return ""
+}
+
+func (x *JobSpec) GetQosIsDefault() bool {
+	if x != nil {
+		return x.QosIsDefault
+	}
+	return false
 }
 
 type Event struct {
@@ -1190,8 +1264,10 @@ type Part struct {
 	// Indices into the node's GPUs.
 	Gpus []uint32 `protobuf:"varint,4,rep,packed,name=gpus" json:"gpus,omitempty"`
 	// Lines in the node file.
-	Slots         uint32 `protobuf:"varint,5,opt,name=slots" json:"slots,omitempty"`
-	OmpThreads    uint32 `protobuf:"varint,6,opt,name=omp_threads,json=ompThreads" json:"omp_threads,omitempty"`
+	Slots      uint32 `protobuf:"varint,5,opt,name=slots" json:"slots,omitempty"`
+	OmpThreads uint32 `protobuf:"varint,6,opt,name=omp_threads,json=ompThreads" json:"omp_threads,omitempty"`
+	// The node takes no other user's jobs meanwhile.
+	SingleUser    bool `protobuf:"varint,7,opt,name=single_user,json=singleUser" json:"single_user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1266,6 +1342,13 @@ func (x *Part) GetOmpThreads() uint32 {
 		return x.OmpThreads
 	}
 	return 0
+}
+
+func (x *Part) GetSingleUser() bool {
+	if x != nil {
+		return x.SingleUser
+	}
+	return false
 }
 
 // Location says where an output stream is.
@@ -1351,7 +1434,9 @@ type Outcome struct {
 	CpuTimeNs    int64  `protobuf:"varint,6,opt,name=cpu_time_ns,json=cpuTimeNs" json:"cpu_time_ns,omitempty"`
 	PeakMemBytes uint64 `protobuf:"varint,7,opt,name=peak_mem_bytes,json=peakMemBytes" json:"peak_mem_bytes,omitempty"`
 	// Things that the owner should know, such as where undelivered output is kept. Each becomes an event.
-	Notes         []string `protobuf:"bytes,8,rep,name=notes" json:"notes,omitempty"`
+	Notes []string `protobuf:"bytes,8,rep,name=notes" json:"notes,omitempty"`
+	// The script ended by itself, before a stop or any of the run's signals reached it.
+	Undisturbed   bool `protobuf:"varint,9,opt,name=undisturbed" json:"undisturbed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1442,6 +1527,13 @@ func (x *Outcome) GetNotes() []string {
 	return nil
 }
 
+func (x *Outcome) GetUndisturbed() bool {
+	if x != nil {
+		return x.Undisturbed
+	}
+	return false
+}
+
 // Run is a job's current placement, or its last one.
 type Run struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1468,8 +1560,19 @@ type Run struct {
 	CpuTimeNs    int64  `protobuf:"varint,14,opt,name=cpu_time_ns,json=cpuTimeNs" json:"cpu_time_ns,omitempty"`
 	PeakMemBytes uint64 `protobuf:"varint,15,opt,name=peak_mem_bytes,json=peakMemBytes" json:"peak_mem_bytes,omitempty"`
 	// The most recent signals asked for; signal_count counts all of them.
-	Signals       []uint32 `protobuf:"varint,16,rep,packed,name=signals" json:"signals,omitempty"`
-	SignalCount   uint32   `protobuf:"varint,17,opt,name=signal_count,json=signalCount" json:"signal_count,omitempty"`
+	Signals     []uint32 `protobuf:"varint,16,rep,packed,name=signals" json:"signals,omitempty"`
+	SignalCount uint32   `protobuf:"varint,17,opt,name=signal_count,json=signalCount" json:"signal_count,omitempty"`
+	PlacedAtNs  int64    `protobuf:"varint,18,opt,name=placed_at_ns,json=placedAtNs" json:"placed_at_ns,omitempty"`
+	// A job that was told to checkpoint is left running until then. Zero once that has passed.
+	StopAtNs int64 `protobuf:"varint,19,opt,name=stop_at_ns,json=stopAtNs" json:"stop_at_ns,omitempty"`
+	// The job is to be frozen, or is. suspensions counts the times, so that a late report is known.
+	Suspend     bool   `protobuf:"varint,20,opt,name=suspend" json:"suspend,omitempty"`
+	Suspensions uint32 `protobuf:"varint,21,opt,name=suspensions" json:"suspensions,omitempty"`
+	// Parts that have yet to report themselves frozen.
+	Unfrozen uint32 `protobuf:"varint,22,opt,name=unfrozen" json:"unfrozen,omitempty"`
+	// When the present suspension took hold, and the sum of the earlier ones.
+	SuspendedAtNs int64 `protobuf:"varint,23,opt,name=suspended_at_ns,json=suspendedAtNs" json:"suspended_at_ns,omitempty"`
+	SuspendedNs   int64 `protobuf:"varint,24,opt,name=suspended_ns,json=suspendedNs" json:"suspended_ns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1623,6 +1726,55 @@ func (x *Run) GetSignalCount() uint32 {
 	return 0
 }
 
+func (x *Run) GetPlacedAtNs() int64 {
+	if x != nil {
+		return x.PlacedAtNs
+	}
+	return 0
+}
+
+func (x *Run) GetStopAtNs() int64 {
+	if x != nil {
+		return x.StopAtNs
+	}
+	return 0
+}
+
+func (x *Run) GetSuspend() bool {
+	if x != nil {
+		return x.Suspend
+	}
+	return false
+}
+
+func (x *Run) GetSuspensions() uint32 {
+	if x != nil {
+		return x.Suspensions
+	}
+	return 0
+}
+
+func (x *Run) GetUnfrozen() uint32 {
+	if x != nil {
+		return x.Unfrozen
+	}
+	return 0
+}
+
+func (x *Run) GetSuspendedAtNs() int64 {
+	if x != nil {
+		return x.SuspendedAtNs
+	}
+	return 0
+}
+
+func (x *Run) GetSuspendedNs() int64 {
+	if x != nil {
+		return x.SuspendedNs
+	}
+	return 0
+}
+
 // Span is all of an array's members from index first to index last, both of which are members.
 type Span struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1693,6 +1845,7 @@ type Array struct {
 	// Members that have had an attempt, and members that ended without one.
 	Started       uint32 `protobuf:"varint,11,opt,name=started" json:"started,omitempty"`
 	NeverStarted  uint32 `protobuf:"varint,12,opt,name=never_started,json=neverStarted" json:"never_started,omitempty"`
+	Suspended     uint32 `protobuf:"varint,13,opt,name=suspended" json:"suspended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1811,6 +1964,13 @@ func (x *Array) GetNeverStarted() uint32 {
 	return 0
 }
 
+func (x *Array) GetSuspended() uint32 {
+	if x != nil {
+		return x.Suspended
+	}
+	return 0
+}
+
 // StartFailure records that a node could not start a job.
 type StartFailure struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -1914,6 +2074,10 @@ type Job struct {
 	StartFailureCount uint32          `protobuf:"varint,22,opt,name=start_failure_count,json=startFailureCount" json:"start_failure_count,omitempty"`
 	// The record's place in the history, once it has finished.
 	HistoryNumber uint64 `protobuf:"varint,23,opt,name=history_number,json=historyNumber" json:"history_number,omitempty"`
+	// Waiting counts from here: the submission, or the end of a hold, dependency or start time.
+	EligibleAtNs int64 `protobuf:"varint,24,opt,name=eligible_at_ns,json=eligibleAtNs" json:"eligible_at_ns,omitempty"`
+	// Room that preemption is clearing for the job, and that nothing else may take.
+	Claim         []*Part `protobuf:"bytes,25,rep,name=claim" json:"claim,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2109,6 +2273,20 @@ func (x *Job) GetHistoryNumber() uint64 {
 	return 0
 }
 
+func (x *Job) GetEligibleAtNs() int64 {
+	if x != nil {
+		return x.EligibleAtNs
+	}
+	return 0
+}
+
+func (x *Job) GetClaim() []*Part {
+	if x != nil {
+		return x.Claim
+	}
+	return nil
+}
+
 // Blob is a script or an environment, stored once for each content.
 type Blob struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2179,13 +2357,16 @@ const file_job_proto_rawDesc = "" +
 	"ompThreads\x12\x1e\n" +
 	"\n" +
 	"attributes\x18\t \x03(\tR\n" +
-	"attributes\"\xd0\x01\n" +
+	"attributes\"\x8c\x02\n" +
 	"\tResources\x12(\n" +
 	"\x06chunks\x18\x01 \x03(\v2\x10.batchd.v1.ChunkR\x06chunks\x128\n" +
 	"\varrangement\x18\x02 \x01(\x0e2\x16.batchd.v1.ArrangementR\varrangement\x12\x1c\n" +
 	"\texclusive\x18\x03 \x01(\bR\texclusive\x12)\n" +
 	"\x10walltime_seconds\x18\x04 \x01(\x03R\x0fwalltimeSeconds\x12\x16\n" +
-	"\x06others\x18\x05 \x03(\tR\x06others\"J\n" +
+	"\x06others\x18\x05 \x03(\tR\x06others\x12\x1f\n" +
+	"\vsingle_user\x18\x06 \x01(\bR\n" +
+	"singleUser\x12\x19\n" +
+	"\bnode_set\x18\a \x01(\tR\anodeSet\"J\n" +
 	"\n" +
 	"IndexRange\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\rR\x05first\x12\x12\n" +
@@ -2206,7 +2387,7 @@ const file_job_proto_rawDesc = "" +
 	"\aStaging\x12\x1b\n" +
 	"\tnode_path\x18\x01 \x01(\tR\bnodePath\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x1b\n" +
-	"\thost_path\x18\x03 \x01(\tR\bhostPath\"\xb2\a\n" +
+	"\thost_path\x18\x03 \x01(\tR\bhostPath\"\xdf\b\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x12\x18\n" +
@@ -2237,19 +2418,25 @@ const file_job_proto_rawDesc = "" +
 	"mailPoints\x12\x1d\n" +
 	"\n" +
 	"mail_users\x18\x19 \x03(\tR\tmailUsers\x12\x14\n" +
-	"\x05group\x18\x1a \x01(\tR\x05group\x12\x12\n" +
+	"\x05group\x18\x1a \x01(\tR\x05group\x12\x10\n" +
+	"\x03qos\x18\x1b \x01(\tR\x03qos\x12 \n" +
+	"\vreservation\x18\x1c \x01(\tR\vreservation\x12\x14\n" +
+	"\x05boost\x18\x1d \x01(\x11R\x05boost\x12\x12\n" +
 	"\x04user\x18  \x01(\tR\x04user\x12\x1f\n" +
 	"\vsubmit_host\x18! \x01(\tR\n" +
 	"submitHost\x12%\n" +
 	"\x0esystem_account\x18\" \x01(\bR\rsystemAccount\x12\x1f\n" +
 	"\vscript_hash\x18# \x01(\fR\n" +
 	"scriptHash\x12\x19\n" +
-	"\benv_hash\x18$ \x01(\fR\aenvHash\"u\n" +
+	"\benv_hash\x18$ \x01(\fR\aenvHash\x12#\n" +
+	"\rcharged_group\x18% \x01(\tR\fchargedGroup\x12\x16\n" +
+	"\x06groups\x18& \x01(\tR\x06groups\x12$\n" +
+	"\x0eqos_is_default\x18' \x01(\bR\fqosIsDefault\"u\n" +
 	"\x05Event\x12\x17\n" +
 	"\atime_ns\x18\x01 \x01(\x03R\x06timeNs\x12)\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x13.batchd.v1.JobStateR\x05state\x12\x12\n" +
 	"\x04text\x18\x03 \x01(\tR\x04text\x12\x14\n" +
-	"\x05actor\x18\x04 \x01(\tR\x05actor\"\x96\x01\n" +
+	"\x05actor\x18\x04 \x01(\tR\x05actor\"\xb7\x01\n" +
 	"\x04Part\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\rR\x04cpus\x12\x1b\n" +
@@ -2257,12 +2444,14 @@ const file_job_proto_rawDesc = "" +
 	"\x04gpus\x18\x04 \x03(\rR\x04gpus\x12\x14\n" +
 	"\x05slots\x18\x05 \x01(\rR\x05slots\x12\x1f\n" +
 	"\vomp_threads\x18\x06 \x01(\rR\n" +
-	"ompThreads\"d\n" +
+	"ompThreads\x12\x1f\n" +
+	"\vsingle_user\x18\a \x01(\bR\n" +
+	"singleUser\"d\n" +
 	"\bLocation\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x18\n" +
 	"\aspooled\x18\x03 \x01(\bR\aspooled\x12\x16\n" +
-	"\x06wanted\x18\x04 \x01(\tR\x06wanted\"\x86\x02\n" +
+	"\x06wanted\x18\x04 \x01(\tR\x06wanted\"\xa8\x02\n" +
 	"\aOutcome\x12)\n" +
 	"\x06ending\x18\x01 \x01(\x0e2\x11.batchd.v1.EndingR\x06ending\x12\"\n" +
 	"\texit_code\x18\x02 \x01(\x05B\x05\xaa\x01\x02\b\x01R\bexitCode\x12\x16\n" +
@@ -2271,7 +2460,8 @@ const file_job_proto_rawDesc = "" +
 	"\vended_at_ns\x18\x05 \x01(\x03R\tendedAtNs\x12\x1e\n" +
 	"\vcpu_time_ns\x18\x06 \x01(\x03R\tcpuTimeNs\x12$\n" +
 	"\x0epeak_mem_bytes\x18\a \x01(\x04R\fpeakMemBytes\x12\x14\n" +
-	"\x05notes\x18\b \x03(\tR\x05notes\"\xc4\x04\n" +
+	"\x05notes\x18\b \x03(\tR\x05notes\x12 \n" +
+	"\vundisturbed\x18\t \x01(\bR\vundisturbed\"\xa7\x06\n" +
 	"\x03Run\x12\x1c\n" +
 	"\tplacement\x18\x01 \x01(\x04R\tplacement\x12%\n" +
 	"\x05parts\x18\x02 \x03(\v2\x0f.batchd.v1.PartR\x05parts\x12\x18\n" +
@@ -2291,10 +2481,19 @@ const file_job_proto_rawDesc = "" +
 	"\vcpu_time_ns\x18\x0e \x01(\x03R\tcpuTimeNs\x12$\n" +
 	"\x0epeak_mem_bytes\x18\x0f \x01(\x04R\fpeakMemBytes\x12\x18\n" +
 	"\asignals\x18\x10 \x03(\rR\asignals\x12!\n" +
-	"\fsignal_count\x18\x11 \x01(\rR\vsignalCount\"0\n" +
+	"\fsignal_count\x18\x11 \x01(\rR\vsignalCount\x12 \n" +
+	"\fplaced_at_ns\x18\x12 \x01(\x03R\n" +
+	"placedAtNs\x12\x1c\n" +
+	"\n" +
+	"stop_at_ns\x18\x13 \x01(\x03R\bstopAtNs\x12\x18\n" +
+	"\asuspend\x18\x14 \x01(\bR\asuspend\x12 \n" +
+	"\vsuspensions\x18\x15 \x01(\rR\vsuspensions\x12\x1a\n" +
+	"\bunfrozen\x18\x16 \x01(\rR\bunfrozen\x12&\n" +
+	"\x0fsuspended_at_ns\x18\x17 \x01(\x03R\rsuspendedAtNs\x12!\n" +
+	"\fsuspended_ns\x18\x18 \x01(\x03R\vsuspendedNs\"0\n" +
 	"\x04Span\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\rR\x05first\x12\x12\n" +
-	"\x04last\x18\x02 \x01(\rR\x04last\"\x9e\x03\n" +
+	"\x04last\x18\x02 \x01(\rR\x04last\"\xbc\x03\n" +
 	"\x05Array\x124\n" +
 	"\rpending_spans\x18\x01 \x03(\v2\x0f.batchd.v1.SpanR\fpendingSpans\x12.\n" +
 	"\n" +
@@ -2309,12 +2508,13 @@ const file_job_proto_rawDesc = "" +
 	"\tcancelled\x18\n" +
 	" \x01(\rR\tcancelled\x12\x18\n" +
 	"\astarted\x18\v \x01(\rR\astarted\x12#\n" +
-	"\rnever_started\x18\f \x01(\rR\fneverStarted\"u\n" +
+	"\rnever_started\x18\f \x01(\rR\fneverStarted\x12\x1c\n" +
+	"\tsuspended\x18\r \x01(\rR\tsuspended\"u\n" +
 	"\fStartFailure\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
 	"\tplacement\x18\x03 \x01(\x04R\tplacement\x12\x19\n" +
-	"\buntil_ns\x18\x04 \x01(\x03R\auntilNs\"\xaa\x06\n" +
+	"\buntil_ns\x18\x04 \x01(\x03R\auntilNs\"\xf7\x06\n" +
 	"\x03Job\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x1b\n" +
 	"\x05index\x18\x02 \x01(\rB\x05\xaa\x01\x02\b\x01R\x05index\x12&\n" +
@@ -2339,7 +2539,9 @@ const file_job_proto_rawDesc = "" +
 	"\brevision\x18\x14 \x01(\rR\brevision\x12>\n" +
 	"\x0estart_failures\x18\x15 \x03(\v2\x17.batchd.v1.StartFailureR\rstartFailures\x12.\n" +
 	"\x13start_failure_count\x18\x16 \x01(\rR\x11startFailureCount\x12%\n" +
-	"\x0ehistory_number\x18\x17 \x01(\x04R\rhistoryNumber\".\n" +
+	"\x0ehistory_number\x18\x17 \x01(\x04R\rhistoryNumber\x12$\n" +
+	"\x0eeligible_at_ns\x18\x18 \x01(\x03R\feligibleAtNs\x12%\n" +
+	"\x05claim\x18\x19 \x03(\v2\x0f.batchd.v1.PartR\x05claim\".\n" +
 	"\x04Blob\x12\x12\n" +
 	"\x04hash\x18\x01 \x01(\fR\x04hash\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data*R\n" +
@@ -2371,11 +2573,12 @@ const file_job_proto_rawDesc = "" +
 	"\vENDING_LOST\x10\x05\x12\x12\n" +
 	"\x0eENDING_STOPPED\x10\x06\x12\x13\n" +
 	"\x0fENDING_WALLTIME\x10\a\x12\x11\n" +
-	"\rENDING_MEMORY\x10\b*?\n" +
+	"\rENDING_MEMORY\x10\b*Q\n" +
 	"\x04Stop\x12\x14\n" +
 	"\x10STOP_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vSTOP_CANCEL\x10\x01\x12\x10\n" +
-	"\fSTOP_REQUEUE\x10\x02B%Z\x1cgithub.com/batchd/batchd/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\fSTOP_REQUEUE\x10\x02\x12\x10\n" +
+	"\fSTOP_PREEMPT\x10\x03B%Z\x1cgithub.com/batchd/batchd/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_job_proto_rawDescOnce sync.Once
@@ -2443,11 +2646,12 @@ var file_job_proto_depIdxs = []int32{
 	19, // 23: batchd.v1.Job.array:type_name -> batchd.v1.Array
 	13, // 24: batchd.v1.Job.events:type_name -> batchd.v1.Event
 	20, // 25: batchd.v1.Job.start_failures:type_name -> batchd.v1.StartFailure
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	14, // 26: batchd.v1.Job.claim:type_name -> batchd.v1.Part
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_job_proto_init() }

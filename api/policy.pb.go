@@ -21,8 +21,217 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Bounds are a queue's defaults or its maxima. Zero means none. As defaults
-// cpus, mem_bytes and gpus are for each node; as maxima, for the whole job.
+// Sharing is who may share a node with a job. The strictest that applies wins.
+type Sharing int32
+
+const (
+	Sharing_SHARING_SHARED      Sharing = 0
+	Sharing_SHARING_SINGLE_USER Sharing = 1
+	Sharing_SHARING_EXCLUSIVE   Sharing = 2
+)
+
+// Enum value maps for Sharing.
+var (
+	Sharing_name = map[int32]string{
+		0: "SHARING_SHARED",
+		1: "SHARING_SINGLE_USER",
+		2: "SHARING_EXCLUSIVE",
+	}
+	Sharing_value = map[string]int32{
+		"SHARING_SHARED":      0,
+		"SHARING_SINGLE_USER": 1,
+		"SHARING_EXCLUSIVE":   2,
+	}
+)
+
+func (x Sharing) Enum() *Sharing {
+	p := new(Sharing)
+	*p = x
+	return p
+}
+
+func (x Sharing) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Sharing) Descriptor() protoreflect.EnumDescriptor {
+	return file_policy_proto_enumTypes[0].Descriptor()
+}
+
+func (Sharing) Type() protoreflect.EnumType {
+	return &file_policy_proto_enumTypes[0]
+}
+
+func (x Sharing) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Sharing.Descriptor instead.
+func (Sharing) EnumDescriptor() ([]byte, []int) {
+	return file_policy_proto_rawDescGZIP(), []int{0}
+}
+
+type Preemption int32
+
+const (
+	Preemption_PREEMPTION_NONE       Preemption = 0
+	Preemption_PREEMPTION_REQUEUE    Preemption = 1
+	Preemption_PREEMPTION_SUSPEND    Preemption = 2
+	Preemption_PREEMPTION_CHECKPOINT Preemption = 3
+)
+
+// Enum value maps for Preemption.
+var (
+	Preemption_name = map[int32]string{
+		0: "PREEMPTION_NONE",
+		1: "PREEMPTION_REQUEUE",
+		2: "PREEMPTION_SUSPEND",
+		3: "PREEMPTION_CHECKPOINT",
+	}
+	Preemption_value = map[string]int32{
+		"PREEMPTION_NONE":       0,
+		"PREEMPTION_REQUEUE":    1,
+		"PREEMPTION_SUSPEND":    2,
+		"PREEMPTION_CHECKPOINT": 3,
+	}
+)
+
+func (x Preemption) Enum() *Preemption {
+	p := new(Preemption)
+	*p = x
+	return p
+}
+
+func (x Preemption) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Preemption) Descriptor() protoreflect.EnumDescriptor {
+	return file_policy_proto_enumTypes[1].Descriptor()
+}
+
+func (Preemption) Type() protoreflect.EnumType {
+	return &file_policy_proto_enumTypes[1]
+}
+
+func (x Preemption) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Preemption.Descriptor instead.
+func (Preemption) EnumDescriptor() ([]byte, []int) {
+	return file_policy_proto_rawDescGZIP(), []int{1}
+}
+
+type BackfillOrder int32
+
+const (
+	BackfillOrder_BACKFILL_ORDER_SHORTEST_FIRST BackfillOrder = 0
+	// In priority order.
+	BackfillOrder_BACKFILL_ORDER_FIRST_FIT BackfillOrder = 1
+	// The most CPUs first.
+	BackfillOrder_BACKFILL_ORDER_BEST_FIT BackfillOrder = 2
+	// No job passes one that waits for room.
+	BackfillOrder_BACKFILL_ORDER_NONE BackfillOrder = 3
+)
+
+// Enum value maps for BackfillOrder.
+var (
+	BackfillOrder_name = map[int32]string{
+		0: "BACKFILL_ORDER_SHORTEST_FIRST",
+		1: "BACKFILL_ORDER_FIRST_FIT",
+		2: "BACKFILL_ORDER_BEST_FIT",
+		3: "BACKFILL_ORDER_NONE",
+	}
+	BackfillOrder_value = map[string]int32{
+		"BACKFILL_ORDER_SHORTEST_FIRST": 0,
+		"BACKFILL_ORDER_FIRST_FIT":      1,
+		"BACKFILL_ORDER_BEST_FIT":       2,
+		"BACKFILL_ORDER_NONE":           3,
+	}
+)
+
+func (x BackfillOrder) Enum() *BackfillOrder {
+	p := new(BackfillOrder)
+	*p = x
+	return p
+}
+
+func (x BackfillOrder) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (BackfillOrder) Descriptor() protoreflect.EnumDescriptor {
+	return file_policy_proto_enumTypes[2].Descriptor()
+}
+
+func (BackfillOrder) Type() protoreflect.EnumType {
+	return &file_policy_proto_enumTypes[2]
+}
+
+func (x BackfillOrder) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use BackfillOrder.Descriptor instead.
+func (BackfillOrder) EnumDescriptor() ([]byte, []int) {
+	return file_policy_proto_rawDescGZIP(), []int{2}
+}
+
+type Packing int32
+
+const (
+	// The node with the least left free.
+	Packing_PACKING_PACK Packing = 0
+	// The smallest node, however full.
+	Packing_PACKING_SMALLEST Packing = 1
+	// The node with the most free CPUs.
+	Packing_PACKING_SPREAD Packing = 2
+)
+
+// Enum value maps for Packing.
+var (
+	Packing_name = map[int32]string{
+		0: "PACKING_PACK",
+		1: "PACKING_SMALLEST",
+		2: "PACKING_SPREAD",
+	}
+	Packing_value = map[string]int32{
+		"PACKING_PACK":     0,
+		"PACKING_SMALLEST": 1,
+		"PACKING_SPREAD":   2,
+	}
+)
+
+func (x Packing) Enum() *Packing {
+	p := new(Packing)
+	*p = x
+	return p
+}
+
+func (x Packing) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Packing) Descriptor() protoreflect.EnumDescriptor {
+	return file_policy_proto_enumTypes[3].Descriptor()
+}
+
+func (Packing) Type() protoreflect.EnumType {
+	return &file_policy_proto_enumTypes[3]
+}
+
+func (x Packing) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Packing.Descriptor instead.
+func (Packing) EnumDescriptor() ([]byte, []int) {
+	return file_policy_proto_rawDescGZIP(), []int{3}
+}
+
+// Bounds are a queue's defaults, maxima or minima. Zero means none. As defaults
+// cpus, mem_bytes and gpus are for each node or chunk; otherwise for the whole job.
 type Bounds struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
 	WalltimeSeconds int64                  `protobuf:"varint,1,opt,name=walltime_seconds,json=walltimeSeconds" json:"walltime_seconds,omitempty"`
@@ -99,21 +308,229 @@ func (x *Bounds) GetGpus() uint32 {
 	return 0
 }
 
+// Limit has soft no higher than hard. With only a hard limit soft equals it; with only a soft one hard is unset.
+type Limit struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Soft          uint64                 `protobuf:"varint,1,opt,name=soft" json:"soft,omitempty"`
+	Hard          *uint64                `protobuf:"varint,2,opt,name=hard" json:"hard,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Limit) Reset() {
+	*x = Limit{}
+	mi := &file_policy_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Limit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Limit) ProtoMessage() {}
+
+func (x *Limit) ProtoReflect() protoreflect.Message {
+	mi := &file_policy_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Limit.ProtoReflect.Descriptor instead.
+func (*Limit) Descriptor() ([]byte, []int) {
+	return file_policy_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Limit) GetSoft() uint64 {
+	if x != nil {
+		return x.Soft
+	}
+	return 0
+}
+
+func (x *Limit) GetHard() uint64 {
+	if x != nil && x.Hard != nil {
+		return *x.Hard
+	}
+	return 0
+}
+
+// Limits bound the sum over one party's jobs. Past a soft limit its jobs use only what nobody else wants.
+type Limits struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// These count jobs and members that hold resources, suspended ones too. nodes is summed job by job.
+	Jobs     *Limit `protobuf:"bytes,1,opt,name=jobs" json:"jobs,omitempty"`
+	Cpus     *Limit `protobuf:"bytes,2,opt,name=cpus" json:"cpus,omitempty"`
+	Gpus     *Limit `protobuf:"bytes,3,opt,name=gpus" json:"gpus,omitempty"`
+	Nodes    *Limit `protobuf:"bytes,4,opt,name=nodes" json:"nodes,omitempty"`
+	MemBytes *Limit `protobuf:"bytes,5,opt,name=mem_bytes,json=memBytes" json:"mem_bytes,omitempty"`
+	// Jobs that are pending or held, an array as one. The hard limit refuses a submission.
+	Queued        *Limit `protobuf:"bytes,6,opt,name=queued" json:"queued,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Limits) Reset() {
+	*x = Limits{}
+	mi := &file_policy_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Limits) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Limits) ProtoMessage() {}
+
+func (x *Limits) ProtoReflect() protoreflect.Message {
+	mi := &file_policy_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Limits.ProtoReflect.Descriptor instead.
+func (*Limits) Descriptor() ([]byte, []int) {
+	return file_policy_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Limits) GetJobs() *Limit {
+	if x != nil {
+		return x.Jobs
+	}
+	return nil
+}
+
+func (x *Limits) GetCpus() *Limit {
+	if x != nil {
+		return x.Cpus
+	}
+	return nil
+}
+
+func (x *Limits) GetGpus() *Limit {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+func (x *Limits) GetNodes() *Limit {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *Limits) GetMemBytes() *Limit {
+	if x != nil {
+		return x.MemBytes
+	}
+	return nil
+}
+
+func (x *Limits) GetQueued() *Limit {
+	if x != nil {
+		return x.Queued
+	}
+	return nil
+}
+
+// Access lists hold name, -name, + or -. The first match decides, users before
+// groups. With no match, access is refused unless both lists are empty.
+type Access struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Users         []string               `protobuf:"bytes,1,rep,name=users" json:"users,omitempty"`
+	Groups        []string               `protobuf:"bytes,2,rep,name=groups" json:"groups,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Access) Reset() {
+	*x = Access{}
+	mi := &file_policy_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Access) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Access) ProtoMessage() {}
+
+func (x *Access) ProtoReflect() protoreflect.Message {
+	mi := &file_policy_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Access.ProtoReflect.Descriptor instead.
+func (*Access) Descriptor() ([]byte, []int) {
+	return file_policy_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Access) GetUsers() []string {
+	if x != nil {
+		return x.Users
+	}
+	return nil
+}
+
+func (x *Access) GetGroups() []string {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
 type Queue struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Name     string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
 	Priority int64                  `protobuf:"zigzag64,2,opt,name=priority" json:"priority,omitempty"`
 	// Every node of the queue's jobs needs these.
-	Features      []string `protobuf:"bytes,3,rep,name=features" json:"features,omitempty"`
-	Defaults      *Bounds  `protobuf:"bytes,4,opt,name=defaults" json:"defaults,omitempty"`
-	Max           *Bounds  `protobuf:"bytes,5,opt,name=max" json:"max,omitempty"`
+	Features []string `protobuf:"bytes,3,rep,name=features" json:"features,omitempty"`
+	Defaults *Bounds  `protobuf:"bytes,4,opt,name=defaults" json:"defaults,omitempty"`
+	Max      *Bounds  `protobuf:"bytes,5,opt,name=max" json:"max,omitempty"`
+	Min      *Bounds  `protobuf:"bytes,6,opt,name=min" json:"min,omitempty"`
+	Limit    *Limits  `protobuf:"bytes,7,opt,name=limit" json:"limit,omitempty"`
+	// For each user's jobs in this queue.
+	UserLimit *Limits `protobuf:"bytes,8,opt,name=user_limit,json=userLimit" json:"user_limit,omitempty"`
+	Access    *Access `protobuf:"bytes,9,opt,name=access" json:"access,omitempty"`
+	// The QOS of jobs that name none.
+	Qos string `protobuf:"bytes,10,opt,name=qos" json:"qos,omitempty"`
+	// A routing queue holds no jobs: each goes to the first of these that admits it.
+	Route []string `protobuf:"bytes,11,rep,name=route" json:"route,omitempty"`
+	// Reached only through a routing queue.
+	RouteOnly bool    `protobuf:"varint,12,opt,name=route_only,json=routeOnly" json:"route_only,omitempty"`
+	Sharing   Sharing `protobuf:"varint,13,opt,name=sharing,enum=batchd.v1.Sharing" json:"sharing,omitempty"`
+	// Replaces the policy's.
+	NodeSets      []string `protobuf:"bytes,14,rep,name=node_sets,json=nodeSets" json:"node_sets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Queue) Reset() {
 	*x = Queue{}
-	mi := &file_policy_proto_msgTypes[1]
+	mi := &file_policy_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -125,7 +542,7 @@ func (x *Queue) String() string {
 func (*Queue) ProtoMessage() {}
 
 func (x *Queue) ProtoReflect() protoreflect.Message {
-	mi := &file_policy_proto_msgTypes[1]
+	mi := &file_policy_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -138,7 +555,7 @@ func (x *Queue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Queue.ProtoReflect.Descriptor instead.
 func (*Queue) Descriptor() ([]byte, []int) {
-	return file_policy_proto_rawDescGZIP(), []int{1}
+	return file_policy_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Queue) GetName() string {
@@ -176,26 +593,801 @@ func (x *Queue) GetMax() *Bounds {
 	return nil
 }
 
-// Policy is the policy file as read, so that replaying the log needs no parser.
-type Policy struct {
+func (x *Queue) GetMin() *Bounds {
+	if x != nil {
+		return x.Min
+	}
+	return nil
+}
+
+func (x *Queue) GetLimit() *Limits {
+	if x != nil {
+		return x.Limit
+	}
+	return nil
+}
+
+func (x *Queue) GetUserLimit() *Limits {
+	if x != nil {
+		return x.UserLimit
+	}
+	return nil
+}
+
+func (x *Queue) GetAccess() *Access {
+	if x != nil {
+		return x.Access
+	}
+	return nil
+}
+
+func (x *Queue) GetQos() string {
+	if x != nil {
+		return x.Qos
+	}
+	return ""
+}
+
+func (x *Queue) GetRoute() []string {
+	if x != nil {
+		return x.Route
+	}
+	return nil
+}
+
+func (x *Queue) GetRouteOnly() bool {
+	if x != nil {
+		return x.RouteOnly
+	}
+	return false
+}
+
+func (x *Queue) GetSharing() Sharing {
+	if x != nil {
+		return x.Sharing
+	}
+	return Sharing_SHARING_SHARED
+}
+
+func (x *Queue) GetNodeSets() []string {
+	if x != nil {
+		return x.NodeSets
+	}
+	return nil
+}
+
+type Qos struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Name      string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Priority  int64                  `protobuf:"zigzag64,2,opt,name=priority" json:"priority,omitempty"`
+	Limit     *Limits                `protobuf:"bytes,3,opt,name=limit" json:"limit,omitempty"`
+	UserLimit *Limits                `protobuf:"bytes,4,opt,name=user_limit,json=userLimit" json:"user_limit,omitempty"`
+	// Who may ask for it by name. With no list, a QOS that preempts or has a
+	// priority above zero comes only as a default, and any other is open to all.
+	Access    *Access `protobuf:"bytes,5,opt,name=access" json:"access,omitempty"`
+	Preemptor bool    `protobuf:"varint,6,opt,name=preemptor" json:"preemptor,omitempty"`
+	// What happens to its jobs when they are preempted.
+	Preemptee              Preemption `protobuf:"varint,7,opt,name=preemptee,enum=batchd.v1.Preemption" json:"preemptee,omitempty"`
+	CheckpointSignal       uint32     `protobuf:"varint,8,opt,name=checkpoint_signal,json=checkpointSignal" json:"checkpoint_signal,omitempty"`
+	CheckpointGraceSeconds int64      `protobuf:"varint,9,opt,name=checkpoint_grace_seconds,json=checkpointGraceSeconds" json:"checkpoint_grace_seconds,omitempty"`
+	// The expansion factor near which its jobs' priority soars. Zero is none.
+	ExpansionTarget float64 `protobuf:"fixed64,10,opt,name=expansion_target,json=expansionTarget" json:"expansion_target,omitempty"`
+	Sharing         Sharing `protobuf:"varint,11,opt,name=sharing,enum=batchd.v1.Sharing" json:"sharing,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *Qos) Reset() {
+	*x = Qos{}
+	mi := &file_policy_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Qos) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Qos) ProtoMessage() {}
+
+func (x *Qos) ProtoReflect() protoreflect.Message {
+	mi := &file_policy_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Qos.ProtoReflect.Descriptor instead.
+func (*Qos) Descriptor() ([]byte, []int) {
+	return file_policy_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Qos) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Qos) GetPriority() int64 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *Qos) GetLimit() *Limits {
+	if x != nil {
+		return x.Limit
+	}
+	return nil
+}
+
+func (x *Qos) GetUserLimit() *Limits {
+	if x != nil {
+		return x.UserLimit
+	}
+	return nil
+}
+
+func (x *Qos) GetAccess() *Access {
+	if x != nil {
+		return x.Access
+	}
+	return nil
+}
+
+func (x *Qos) GetPreemptor() bool {
+	if x != nil {
+		return x.Preemptor
+	}
+	return false
+}
+
+func (x *Qos) GetPreemptee() Preemption {
+	if x != nil {
+		return x.Preemptee
+	}
+	return Preemption_PREEMPTION_NONE
+}
+
+func (x *Qos) GetCheckpointSignal() uint32 {
+	if x != nil {
+		return x.CheckpointSignal
+	}
+	return 0
+}
+
+func (x *Qos) GetCheckpointGraceSeconds() int64 {
+	if x != nil {
+		return x.CheckpointGraceSeconds
+	}
+	return 0
+}
+
+func (x *Qos) GetExpansionTarget() float64 {
+	if x != nil {
+		return x.ExpansionTarget
+	}
+	return 0
+}
+
+func (x *Qos) GetSharing() Sharing {
+	if x != nil {
+		return x.Sharing
+	}
+	return Sharing_SHARING_SHARED
+}
+
+// Party is the settings of a user, group or account. The one named * stands for
+// each that has no entry; the parser fills a named entry's gaps from it.
+type Party struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Priority int64                  `protobuf:"zigzag64,2,opt,name=priority" json:"priority,omitempty"`
+	// Relative to the others of its kind. Zero counts as 1.
+	Share float64 `protobuf:"fixed64,3,opt,name=share" json:"share,omitempty"`
+	Limit *Limits `protobuf:"bytes,4,opt,name=limit" json:"limit,omitempty"`
+	// Defaults for its jobs. The user's beats the account's, then the group's, then the queue's.
+	Qos     string `protobuf:"bytes,5,opt,name=qos" json:"qos,omitempty"`
+	Account string `protobuf:"bytes,6,opt,name=account" json:"account,omitempty"`
+	// Who may charge an account.
+	Access        *Access `protobuf:"bytes,7,opt,name=access" json:"access,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Party) Reset() {
+	*x = Party{}
+	mi := &file_policy_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Party) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Party) ProtoMessage() {}
+
+func (x *Party) ProtoReflect() protoreflect.Message {
+	mi := &file_policy_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Party.ProtoReflect.Descriptor instead.
+func (*Party) Descriptor() ([]byte, []int) {
+	return file_policy_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Party) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Party) GetPriority() int64 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *Party) GetShare() float64 {
+	if x != nil {
+		return x.Share
+	}
+	return 0
+}
+
+func (x *Party) GetLimit() *Limits {
+	if x != nil {
+		return x.Limit
+	}
+	return nil
+}
+
+func (x *Party) GetQos() string {
+	if x != nil {
+		return x.Qos
+	}
+	return ""
+}
+
+func (x *Party) GetAccount() string {
+	if x != nil {
+		return x.Account
+	}
+	return ""
+}
+
+func (x *Party) GetAccess() *Access {
+	if x != nil {
+		return x.Access
+	}
+	return nil
+}
+
+// Weights multiply the parts of a job's priority, which is their sum.
+type Weights struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The file as its author wrote it.
-	Text         string `protobuf:"bytes,1,opt,name=text" json:"text,omitempty"`
-	DefaultQueue string `protobuf:"bytes,2,opt,name=default_queue,json=defaultQueue" json:"default_queue,omitempty"`
-	// Sorted by name.
-	Queues     []*Queue `protobuf:"bytes,3,rep,name=queues" json:"queues,omitempty"`
-	Operators  []string `protobuf:"bytes,4,rep,name=operators" json:"operators,omitempty"`
-	AdminHosts []string `protobuf:"bytes,5,rep,name=admin_hosts,json=adminHosts" json:"admin_hosts,omitempty"`
-	AllowRoot  bool     `protobuf:"varint,6,opt,name=allow_root,json=allowRoot" json:"allow_root,omitempty"`
-	// The most unfinished jobs that one user may have.
-	MaxQueuedPerUser uint32 `protobuf:"varint,7,opt,name=max_queued_per_user,json=maxQueuedPerUser" json:"max_queued_per_user,omitempty"`
+	// Each of these is the priority that the policy gives that queue, QOS or party.
+	Queue   float64 `protobuf:"fixed64,1,opt,name=queue" json:"queue,omitempty"`
+	Qos     float64 `protobuf:"fixed64,2,opt,name=qos" json:"qos,omitempty"`
+	User    float64 `protobuf:"fixed64,3,opt,name=user" json:"user,omitempty"`
+	Group   float64 `protobuf:"fixed64,4,opt,name=group" json:"group,omitempty"`
+	Account float64 `protobuf:"fixed64,5,opt,name=account" json:"account,omitempty"`
+	// Minutes waited.
+	Wait float64 `protobuf:"fixed64,6,opt,name=wait" json:"wait,omitempty"`
+	// (wait + walltime) / walltime, with a walltime of at least two minutes.
+	Expansion float64 `protobuf:"fixed64,7,opt,name=expansion" json:"expansion,omitempty"`
+	// 1 / (target - expansion)^2, for a QOS with an expansion target.
+	Target float64 `protobuf:"fixed64,8,opt,name=target" json:"target,omitempty"`
+	// CPUs asked for.
+	Size float64 `protobuf:"fixed64,9,opt,name=size" json:"size,omitempty"`
+	// The logarithm of the slowdown that the job would have if it started now, by its estimated run time.
+	Slowdown float64 `protobuf:"fixed64,10,opt,name=slowdown" json:"slowdown,omitempty"`
+	// How far the party's use is below its share.
+	UserFairshare    float64 `protobuf:"fixed64,11,opt,name=user_fairshare,json=userFairshare" json:"user_fairshare,omitempty"`
+	GroupFairshare   float64 `protobuf:"fixed64,12,opt,name=group_fairshare,json=groupFairshare" json:"group_fairshare,omitempty"`
+	AccountFairshare float64 `protobuf:"fixed64,13,opt,name=account_fairshare,json=accountFairshare" json:"account_fairshare,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
 
+func (x *Weights) Reset() {
+	*x = Weights{}
+	mi := &file_policy_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Weights) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Weights) ProtoMessage() {}
+
+func (x *Weights) ProtoReflect() protoreflect.Message {
+	mi := &file_policy_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Weights.ProtoReflect.Descriptor instead.
+func (*Weights) Descriptor() ([]byte, []int) {
+	return file_policy_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Weights) GetQueue() float64 {
+	if x != nil {
+		return x.Queue
+	}
+	return 0
+}
+
+func (x *Weights) GetQos() float64 {
+	if x != nil {
+		return x.Qos
+	}
+	return 0
+}
+
+func (x *Weights) GetUser() float64 {
+	if x != nil {
+		return x.User
+	}
+	return 0
+}
+
+func (x *Weights) GetGroup() float64 {
+	if x != nil {
+		return x.Group
+	}
+	return 0
+}
+
+func (x *Weights) GetAccount() float64 {
+	if x != nil {
+		return x.Account
+	}
+	return 0
+}
+
+func (x *Weights) GetWait() float64 {
+	if x != nil {
+		return x.Wait
+	}
+	return 0
+}
+
+func (x *Weights) GetExpansion() float64 {
+	if x != nil {
+		return x.Expansion
+	}
+	return 0
+}
+
+func (x *Weights) GetTarget() float64 {
+	if x != nil {
+		return x.Target
+	}
+	return 0
+}
+
+func (x *Weights) GetSize() float64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Weights) GetSlowdown() float64 {
+	if x != nil {
+		return x.Slowdown
+	}
+	return 0
+}
+
+func (x *Weights) GetUserFairshare() float64 {
+	if x != nil {
+		return x.UserFairshare
+	}
+	return 0
+}
+
+func (x *Weights) GetGroupFairshare() float64 {
+	if x != nil {
+		return x.GroupFairshare
+	}
+	return 0
+}
+
+func (x *Weights) GetAccountFairshare() float64 {
+	if x != nil {
+		return x.AccountFairshare
+	}
+	return 0
+}
+
+type Fairshare struct {
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	HalfLifeSeconds int64                  `protobuf:"varint,1,opt,name=half_life_seconds,json=halfLifeSeconds" json:"half_life_seconds,omitempty"`
+	// How many CPUs a GPU counts as.
+	GpuWeight     float64 `protobuf:"fixed64,2,opt,name=gpu_weight,json=gpuWeight" json:"gpu_weight,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Fairshare) Reset() {
+	*x = Fairshare{}
+	mi := &file_policy_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Fairshare) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Fairshare) ProtoMessage() {}
+
+func (x *Fairshare) ProtoReflect() protoreflect.Message {
+	mi := &file_policy_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Fairshare.ProtoReflect.Descriptor instead.
+func (*Fairshare) Descriptor() ([]byte, []int) {
+	return file_policy_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Fairshare) GetHalfLifeSeconds() int64 {
+	if x != nil {
+		return x.HalfLifeSeconds
+	}
+	return 0
+}
+
+func (x *Fairshare) GetGpuWeight() float64 {
+	if x != nil {
+		return x.GpuWeight
+	}
+	return 0
+}
+
+type Backfill struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Order BackfillOrder          `protobuf:"varint,1,opt,name=order,enum=batchd.v1.BackfillOrder" json:"order,omitempty"`
+	// How many waiting jobs have room reserved for them.
+	Depth uint32 `protobuf:"varint,2,opt,name=depth" json:"depth,omitempty"`
+	// A job may pass a reservation that is not firm if its owner's recent jobs say that it will end in time.
+	Predict bool `protobuf:"varint,3,opt,name=predict" json:"predict,omitempty"`
+	// The base of the wait after which a job is overdue, and goes first. Zero is never.
+	OverdueSeconds int64 `protobuf:"varint,4,opt,name=overdue_seconds,json=overdueSeconds" json:"overdue_seconds,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Backfill) Reset() {
+	*x = Backfill{}
+	mi := &file_policy_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Backfill) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Backfill) ProtoMessage() {}
+
+func (x *Backfill) ProtoReflect() protoreflect.Message {
+	mi := &file_policy_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Backfill.ProtoReflect.Descriptor instead.
+func (*Backfill) Descriptor() ([]byte, []int) {
+	return file_policy_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Backfill) GetOrder() BackfillOrder {
+	if x != nil {
+		return x.Order
+	}
+	return BackfillOrder_BACKFILL_ORDER_SHORTEST_FIRST
+}
+
+func (x *Backfill) GetDepth() uint32 {
+	if x != nil {
+		return x.Depth
+	}
+	return 0
+}
+
+func (x *Backfill) GetPredict() bool {
+	if x != nil {
+		return x.Predict
+	}
+	return false
+}
+
+func (x *Backfill) GetOverdueSeconds() int64 {
+	if x != nil {
+		return x.OverdueSeconds
+	}
+	return 0
+}
+
+// Reservation keeps whole nodes for some jobs, or with nobody admitted, for maintenance.
+type Reservation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	// Its nodes are those named, or all if none is, that have the features.
+	Nodes    []string `protobuf:"bytes,2,rep,name=nodes" json:"nodes,omitempty"`
+	Features []string `protobuf:"bytes,3,rep,name=features" json:"features,omitempty"`
+	// A one-off reservation lasts from start to end. A recurring one recurs between them; zero leaves that side open.
+	StartNs    int64       `protobuf:"varint,4,opt,name=start_ns,json=startNs" json:"start_ns,omitempty"`
+	EndNs      int64       `protobuf:"varint,5,opt,name=end_ns,json=endNs" json:"end_ns,omitempty"`
+	Recurrence *Recurrence `protobuf:"bytes,6,opt,name=recurrence" json:"recurrence,omitempty"`
+	// A job is admitted if access matches it, or its account, queue or QOS is listed. Empty lists admit nobody.
+	Access   *Access  `protobuf:"bytes,7,opt,name=access" json:"access,omitempty"`
+	Accounts []string `protobuf:"bytes,8,rep,name=accounts" json:"accounts,omitempty"`
+	Queues   []string `protobuf:"bytes,9,rep,name=queues" json:"queues,omitempty"`
+	Qos      []string `protobuf:"bytes,10,rep,name=qos" json:"qos,omitempty"`
+	// Even a job that is admitted must ask for the reservation by name.
+	ByName bool `protobuf:"varint,11,opt,name=by_name,json=byName" json:"by_name,omitempty"`
+	// Empty for one of the policy's.
+	CreatedBy     string `protobuf:"bytes,12,opt,name=created_by,json=createdBy" json:"created_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reservation) Reset() {
+	*x = Reservation{}
+	mi := &file_policy_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reservation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reservation) ProtoMessage() {}
+
+func (x *Reservation) ProtoReflect() protoreflect.Message {
+	mi := &file_policy_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
+func (*Reservation) Descriptor() ([]byte, []int) {
+	return file_policy_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Reservation) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Reservation) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *Reservation) GetFeatures() []string {
+	if x != nil {
+		return x.Features
+	}
+	return nil
+}
+
+func (x *Reservation) GetStartNs() int64 {
+	if x != nil {
+		return x.StartNs
+	}
+	return 0
+}
+
+func (x *Reservation) GetEndNs() int64 {
+	if x != nil {
+		return x.EndNs
+	}
+	return 0
+}
+
+func (x *Reservation) GetRecurrence() *Recurrence {
+	if x != nil {
+		return x.Recurrence
+	}
+	return nil
+}
+
+func (x *Reservation) GetAccess() *Access {
+	if x != nil {
+		return x.Access
+	}
+	return nil
+}
+
+func (x *Reservation) GetAccounts() []string {
+	if x != nil {
+		return x.Accounts
+	}
+	return nil
+}
+
+func (x *Reservation) GetQueues() []string {
+	if x != nil {
+		return x.Queues
+	}
+	return nil
+}
+
+func (x *Reservation) GetQos() []string {
+	if x != nil {
+		return x.Qos
+	}
+	return nil
+}
+
+func (x *Reservation) GetByName() bool {
+	if x != nil {
+		return x.ByName
+	}
+	return false
+}
+
+func (x *Reservation) GetCreatedBy() string {
+	if x != nil {
+		return x.CreatedBy
+	}
+	return ""
+}
+
+// Recurrence is a window by the site's wall clock.
+type Recurrence struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The days on which it opens: bit 0 is Sunday.
+	Weekdays uint32 `protobuf:"varint,1,opt,name=weekdays" json:"weekdays,omitempty"`
+	// Seconds on the clock from that day's midnight. to is later than from, by at most a week.
+	FromSeconds   uint32 `protobuf:"varint,2,opt,name=from_seconds,json=fromSeconds" json:"from_seconds,omitempty"`
+	ToSeconds     uint32 `protobuf:"varint,3,opt,name=to_seconds,json=toSeconds" json:"to_seconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Recurrence) Reset() {
+	*x = Recurrence{}
+	mi := &file_policy_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Recurrence) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Recurrence) ProtoMessage() {}
+
+func (x *Recurrence) ProtoReflect() protoreflect.Message {
+	mi := &file_policy_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Recurrence.ProtoReflect.Descriptor instead.
+func (*Recurrence) Descriptor() ([]byte, []int) {
+	return file_policy_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Recurrence) GetWeekdays() uint32 {
+	if x != nil {
+		return x.Weekdays
+	}
+	return 0
+}
+
+func (x *Recurrence) GetFromSeconds() uint32 {
+	if x != nil {
+		return x.FromSeconds
+	}
+	return 0
+}
+
+func (x *Recurrence) GetToSeconds() uint32 {
+	if x != nil {
+		return x.ToSeconds
+	}
+	return 0
+}
+
+// Policy is the policy file as read, so that replaying the log needs no parser.
+// Every default is filled in, and every list of named things is sorted by name.
+type Policy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The file as its author wrote it.
+	Text         string   `protobuf:"bytes,1,opt,name=text" json:"text,omitempty"`
+	DefaultQueue string   `protobuf:"bytes,2,opt,name=default_queue,json=defaultQueue" json:"default_queue,omitempty"`
+	Queues       []*Queue `protobuf:"bytes,3,rep,name=queues" json:"queues,omitempty"`
+	Operators    []string `protobuf:"bytes,4,rep,name=operators" json:"operators,omitempty"`
+	AdminHosts   []string `protobuf:"bytes,5,rep,name=admin_hosts,json=adminHosts" json:"admin_hosts,omitempty"`
+	AllowRoot    bool     `protobuf:"varint,6,opt,name=allow_root,json=allowRoot" json:"allow_root,omitempty"`
+	// The most unfinished jobs that one user may have.
+	MaxQueuedPerUser uint32     `protobuf:"varint,7,opt,name=max_queued_per_user,json=maxQueuedPerUser" json:"max_queued_per_user,omitempty"`
+	Qos              []*Qos     `protobuf:"bytes,8,rep,name=qos" json:"qos,omitempty"`
+	Users            []*Party   `protobuf:"bytes,9,rep,name=users" json:"users,omitempty"`
+	Groups           []*Party   `protobuf:"bytes,10,rep,name=groups" json:"groups,omitempty"`
+	Accounts         []*Party   `protobuf:"bytes,11,rep,name=accounts" json:"accounts,omitempty"`
+	Weights          *Weights   `protobuf:"bytes,12,opt,name=weights" json:"weights,omitempty"`
+	Fairshare        *Fairshare `protobuf:"bytes,13,opt,name=fairshare" json:"fairshare,omitempty"`
+	Backfill         *Backfill  `protobuf:"bytes,14,opt,name=backfill" json:"backfill,omitempty"`
+	Packing          Packing    `protobuf:"varint,15,opt,name=packing,enum=batchd.v1.Packing" json:"packing,omitempty"`
+	Sharing          Sharing    `protobuf:"varint,16,opt,name=sharing,enum=batchd.v1.Sharing" json:"sharing,omitempty"`
+	// All the nodes of a job that spans several must share one of these features, or one value of such a key.
+	NodeSets     []string       `protobuf:"bytes,17,rep,name=node_sets,json=nodeSets" json:"node_sets,omitempty"`
+	Reservations []*Reservation `protobuf:"bytes,18,rep,name=reservations" json:"reservations,omitempty"`
+	// An IANA name. Empty means the leader's own.
+	TimeZone      string `protobuf:"bytes,19,opt,name=time_zone,json=timeZone" json:"time_zone,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
 func (x *Policy) Reset() {
 	*x = Policy{}
-	mi := &file_policy_proto_msgTypes[2]
+	mi := &file_policy_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -207,7 +1399,7 @@ func (x *Policy) String() string {
 func (*Policy) ProtoMessage() {}
 
 func (x *Policy) ProtoReflect() protoreflect.Message {
-	mi := &file_policy_proto_msgTypes[2]
+	mi := &file_policy_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -220,7 +1412,7 @@ func (x *Policy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Policy.ProtoReflect.Descriptor instead.
 func (*Policy) Descriptor() ([]byte, []int) {
-	return file_policy_proto_rawDescGZIP(), []int{2}
+	return file_policy_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Policy) GetText() string {
@@ -272,6 +1464,90 @@ func (x *Policy) GetMaxQueuedPerUser() uint32 {
 	return 0
 }
 
+func (x *Policy) GetQos() []*Qos {
+	if x != nil {
+		return x.Qos
+	}
+	return nil
+}
+
+func (x *Policy) GetUsers() []*Party {
+	if x != nil {
+		return x.Users
+	}
+	return nil
+}
+
+func (x *Policy) GetGroups() []*Party {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *Policy) GetAccounts() []*Party {
+	if x != nil {
+		return x.Accounts
+	}
+	return nil
+}
+
+func (x *Policy) GetWeights() *Weights {
+	if x != nil {
+		return x.Weights
+	}
+	return nil
+}
+
+func (x *Policy) GetFairshare() *Fairshare {
+	if x != nil {
+		return x.Fairshare
+	}
+	return nil
+}
+
+func (x *Policy) GetBackfill() *Backfill {
+	if x != nil {
+		return x.Backfill
+	}
+	return nil
+}
+
+func (x *Policy) GetPacking() Packing {
+	if x != nil {
+		return x.Packing
+	}
+	return Packing_PACKING_PACK
+}
+
+func (x *Policy) GetSharing() Sharing {
+	if x != nil {
+		return x.Sharing
+	}
+	return Sharing_SHARING_SHARED
+}
+
+func (x *Policy) GetNodeSets() []string {
+	if x != nil {
+		return x.NodeSets
+	}
+	return nil
+}
+
+func (x *Policy) GetReservations() []*Reservation {
+	if x != nil {
+		return x.Reservations
+	}
+	return nil
+}
+
+func (x *Policy) GetTimeZone() string {
+	if x != nil {
+		return x.TimeZone
+	}
+	return ""
+}
+
 var File_policy_proto protoreflect.FileDescriptor
 
 const file_policy_proto_rawDesc = "" +
@@ -282,13 +1558,107 @@ const file_policy_proto_rawDesc = "" +
 	"\x05nodes\x18\x02 \x01(\rR\x05nodes\x12\x12\n" +
 	"\x04cpus\x18\x03 \x01(\rR\x04cpus\x12\x1b\n" +
 	"\tmem_bytes\x18\x04 \x01(\x04R\bmemBytes\x12\x19\n" +
-	"\x04gpus\x18\x05 \x01(\rB\x05\xaa\x01\x02\b\x01R\x04gpus\"\xa7\x01\n" +
+	"\x04gpus\x18\x05 \x01(\rB\x05\xaa\x01\x02\b\x01R\x04gpus\"6\n" +
+	"\x05Limit\x12\x12\n" +
+	"\x04soft\x18\x01 \x01(\x04R\x04soft\x12\x19\n" +
+	"\x04hard\x18\x02 \x01(\x04B\x05\xaa\x01\x02\b\x01R\x04hard\"\xfb\x01\n" +
+	"\x06Limits\x12$\n" +
+	"\x04jobs\x18\x01 \x01(\v2\x10.batchd.v1.LimitR\x04jobs\x12$\n" +
+	"\x04cpus\x18\x02 \x01(\v2\x10.batchd.v1.LimitR\x04cpus\x12$\n" +
+	"\x04gpus\x18\x03 \x01(\v2\x10.batchd.v1.LimitR\x04gpus\x12&\n" +
+	"\x05nodes\x18\x04 \x01(\v2\x10.batchd.v1.LimitR\x05nodes\x12-\n" +
+	"\tmem_bytes\x18\x05 \x01(\v2\x10.batchd.v1.LimitR\bmemBytes\x12(\n" +
+	"\x06queued\x18\x06 \x01(\v2\x10.batchd.v1.LimitR\x06queued\"6\n" +
+	"\x06Access\x12\x14\n" +
+	"\x05users\x18\x01 \x03(\tR\x05users\x12\x16\n" +
+	"\x06groups\x18\x02 \x03(\tR\x06groups\"\xe4\x03\n" +
 	"\x05Queue\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bpriority\x18\x02 \x01(\x12R\bpriority\x12\x1a\n" +
 	"\bfeatures\x18\x03 \x03(\tR\bfeatures\x12-\n" +
 	"\bdefaults\x18\x04 \x01(\v2\x11.batchd.v1.BoundsR\bdefaults\x12#\n" +
-	"\x03max\x18\x05 \x01(\v2\x11.batchd.v1.BoundsR\x03max\"\xf8\x01\n" +
+	"\x03max\x18\x05 \x01(\v2\x11.batchd.v1.BoundsR\x03max\x12#\n" +
+	"\x03min\x18\x06 \x01(\v2\x11.batchd.v1.BoundsR\x03min\x12'\n" +
+	"\x05limit\x18\a \x01(\v2\x11.batchd.v1.LimitsR\x05limit\x120\n" +
+	"\n" +
+	"user_limit\x18\b \x01(\v2\x11.batchd.v1.LimitsR\tuserLimit\x12)\n" +
+	"\x06access\x18\t \x01(\v2\x11.batchd.v1.AccessR\x06access\x12\x10\n" +
+	"\x03qos\x18\n" +
+	" \x01(\tR\x03qos\x12\x14\n" +
+	"\x05route\x18\v \x03(\tR\x05route\x12\x1d\n" +
+	"\n" +
+	"route_only\x18\f \x01(\bR\trouteOnly\x12,\n" +
+	"\asharing\x18\r \x01(\x0e2\x12.batchd.v1.SharingR\asharing\x12\x1b\n" +
+	"\tnode_sets\x18\x0e \x03(\tR\bnodeSets\"\xce\x03\n" +
+	"\x03Qos\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\bpriority\x18\x02 \x01(\x12R\bpriority\x12'\n" +
+	"\x05limit\x18\x03 \x01(\v2\x11.batchd.v1.LimitsR\x05limit\x120\n" +
+	"\n" +
+	"user_limit\x18\x04 \x01(\v2\x11.batchd.v1.LimitsR\tuserLimit\x12)\n" +
+	"\x06access\x18\x05 \x01(\v2\x11.batchd.v1.AccessR\x06access\x12\x1c\n" +
+	"\tpreemptor\x18\x06 \x01(\bR\tpreemptor\x123\n" +
+	"\tpreemptee\x18\a \x01(\x0e2\x15.batchd.v1.PreemptionR\tpreemptee\x12+\n" +
+	"\x11checkpoint_signal\x18\b \x01(\rR\x10checkpointSignal\x128\n" +
+	"\x18checkpoint_grace_seconds\x18\t \x01(\x03R\x16checkpointGraceSeconds\x12)\n" +
+	"\x10expansion_target\x18\n" +
+	" \x01(\x01R\x0fexpansionTarget\x12,\n" +
+	"\asharing\x18\v \x01(\x0e2\x12.batchd.v1.SharingR\asharing\"\xcd\x01\n" +
+	"\x05Party\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\bpriority\x18\x02 \x01(\x12R\bpriority\x12\x14\n" +
+	"\x05share\x18\x03 \x01(\x01R\x05share\x12'\n" +
+	"\x05limit\x18\x04 \x01(\v2\x11.batchd.v1.LimitsR\x05limit\x12\x10\n" +
+	"\x03qos\x18\x05 \x01(\tR\x03qos\x12\x18\n" +
+	"\aaccount\x18\x06 \x01(\tR\aaccount\x12)\n" +
+	"\x06access\x18\a \x01(\v2\x11.batchd.v1.AccessR\x06access\"\xec\x02\n" +
+	"\aWeights\x12\x14\n" +
+	"\x05queue\x18\x01 \x01(\x01R\x05queue\x12\x10\n" +
+	"\x03qos\x18\x02 \x01(\x01R\x03qos\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\x01R\x04user\x12\x14\n" +
+	"\x05group\x18\x04 \x01(\x01R\x05group\x12\x18\n" +
+	"\aaccount\x18\x05 \x01(\x01R\aaccount\x12\x12\n" +
+	"\x04wait\x18\x06 \x01(\x01R\x04wait\x12\x1c\n" +
+	"\texpansion\x18\a \x01(\x01R\texpansion\x12\x16\n" +
+	"\x06target\x18\b \x01(\x01R\x06target\x12\x12\n" +
+	"\x04size\x18\t \x01(\x01R\x04size\x12\x1a\n" +
+	"\bslowdown\x18\n" +
+	" \x01(\x01R\bslowdown\x12%\n" +
+	"\x0euser_fairshare\x18\v \x01(\x01R\ruserFairshare\x12'\n" +
+	"\x0fgroup_fairshare\x18\f \x01(\x01R\x0egroupFairshare\x12+\n" +
+	"\x11account_fairshare\x18\r \x01(\x01R\x10accountFairshare\"V\n" +
+	"\tFairshare\x12*\n" +
+	"\x11half_life_seconds\x18\x01 \x01(\x03R\x0fhalfLifeSeconds\x12\x1d\n" +
+	"\n" +
+	"gpu_weight\x18\x02 \x01(\x01R\tgpuWeight\"\x93\x01\n" +
+	"\bBackfill\x12.\n" +
+	"\x05order\x18\x01 \x01(\x0e2\x18.batchd.v1.BackfillOrderR\x05order\x12\x14\n" +
+	"\x05depth\x18\x02 \x01(\rR\x05depth\x12\x18\n" +
+	"\apredict\x18\x03 \x01(\bR\apredict\x12'\n" +
+	"\x0foverdue_seconds\x18\x04 \x01(\x03R\x0eoverdueSeconds\"\xe5\x02\n" +
+	"\vReservation\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12\x1a\n" +
+	"\bfeatures\x18\x03 \x03(\tR\bfeatures\x12\x19\n" +
+	"\bstart_ns\x18\x04 \x01(\x03R\astartNs\x12\x15\n" +
+	"\x06end_ns\x18\x05 \x01(\x03R\x05endNs\x125\n" +
+	"\n" +
+	"recurrence\x18\x06 \x01(\v2\x15.batchd.v1.RecurrenceR\n" +
+	"recurrence\x12)\n" +
+	"\x06access\x18\a \x01(\v2\x11.batchd.v1.AccessR\x06access\x12\x1a\n" +
+	"\baccounts\x18\b \x03(\tR\baccounts\x12\x16\n" +
+	"\x06queues\x18\t \x03(\tR\x06queues\x12\x10\n" +
+	"\x03qos\x18\n" +
+	" \x03(\tR\x03qos\x12\x17\n" +
+	"\aby_name\x18\v \x01(\bR\x06byName\x12\x1d\n" +
+	"\n" +
+	"created_by\x18\f \x01(\tR\tcreatedBy\"j\n" +
+	"\n" +
+	"Recurrence\x12\x1a\n" +
+	"\bweekdays\x18\x01 \x01(\rR\bweekdays\x12!\n" +
+	"\ffrom_seconds\x18\x02 \x01(\rR\vfromSeconds\x12\x1d\n" +
+	"\n" +
+	"to_seconds\x18\x03 \x01(\rR\ttoSeconds\"\xff\x05\n" +
 	"\x06Policy\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12#\n" +
 	"\rdefault_queue\x18\x02 \x01(\tR\fdefaultQueue\x12(\n" +
@@ -298,7 +1668,39 @@ const file_policy_proto_rawDesc = "" +
 	"adminHosts\x12\x1d\n" +
 	"\n" +
 	"allow_root\x18\x06 \x01(\bR\tallowRoot\x12-\n" +
-	"\x13max_queued_per_user\x18\a \x01(\rR\x10maxQueuedPerUserB%Z\x1cgithub.com/batchd/batchd/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\x13max_queued_per_user\x18\a \x01(\rR\x10maxQueuedPerUser\x12 \n" +
+	"\x03qos\x18\b \x03(\v2\x0e.batchd.v1.QosR\x03qos\x12&\n" +
+	"\x05users\x18\t \x03(\v2\x10.batchd.v1.PartyR\x05users\x12(\n" +
+	"\x06groups\x18\n" +
+	" \x03(\v2\x10.batchd.v1.PartyR\x06groups\x12,\n" +
+	"\baccounts\x18\v \x03(\v2\x10.batchd.v1.PartyR\baccounts\x12,\n" +
+	"\aweights\x18\f \x01(\v2\x12.batchd.v1.WeightsR\aweights\x122\n" +
+	"\tfairshare\x18\r \x01(\v2\x14.batchd.v1.FairshareR\tfairshare\x12/\n" +
+	"\bbackfill\x18\x0e \x01(\v2\x13.batchd.v1.BackfillR\bbackfill\x12,\n" +
+	"\apacking\x18\x0f \x01(\x0e2\x12.batchd.v1.PackingR\apacking\x12,\n" +
+	"\asharing\x18\x10 \x01(\x0e2\x12.batchd.v1.SharingR\asharing\x12\x1b\n" +
+	"\tnode_sets\x18\x11 \x03(\tR\bnodeSets\x12:\n" +
+	"\freservations\x18\x12 \x03(\v2\x16.batchd.v1.ReservationR\freservations\x12\x1b\n" +
+	"\ttime_zone\x18\x13 \x01(\tR\btimeZone*M\n" +
+	"\aSharing\x12\x12\n" +
+	"\x0eSHARING_SHARED\x10\x00\x12\x17\n" +
+	"\x13SHARING_SINGLE_USER\x10\x01\x12\x15\n" +
+	"\x11SHARING_EXCLUSIVE\x10\x02*l\n" +
+	"\n" +
+	"Preemption\x12\x13\n" +
+	"\x0fPREEMPTION_NONE\x10\x00\x12\x16\n" +
+	"\x12PREEMPTION_REQUEUE\x10\x01\x12\x16\n" +
+	"\x12PREEMPTION_SUSPEND\x10\x02\x12\x19\n" +
+	"\x15PREEMPTION_CHECKPOINT\x10\x03*\x86\x01\n" +
+	"\rBackfillOrder\x12!\n" +
+	"\x1dBACKFILL_ORDER_SHORTEST_FIRST\x10\x00\x12\x1c\n" +
+	"\x18BACKFILL_ORDER_FIRST_FIT\x10\x01\x12\x1b\n" +
+	"\x17BACKFILL_ORDER_BEST_FIT\x10\x02\x12\x17\n" +
+	"\x13BACKFILL_ORDER_NONE\x10\x03*E\n" +
+	"\aPacking\x12\x10\n" +
+	"\fPACKING_PACK\x10\x00\x12\x14\n" +
+	"\x10PACKING_SMALLEST\x10\x01\x12\x12\n" +
+	"\x0ePACKING_SPREAD\x10\x02B%Z\x1cgithub.com/batchd/batchd/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_policy_proto_rawDescOnce sync.Once
@@ -312,21 +1714,67 @@ func file_policy_proto_rawDescGZIP() []byte {
 	return file_policy_proto_rawDescData
 }
 
-var file_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_policy_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_policy_proto_goTypes = []any{
-	(*Bounds)(nil), // 0: batchd.v1.Bounds
-	(*Queue)(nil),  // 1: batchd.v1.Queue
-	(*Policy)(nil), // 2: batchd.v1.Policy
+	(Sharing)(0),        // 0: batchd.v1.Sharing
+	(Preemption)(0),     // 1: batchd.v1.Preemption
+	(BackfillOrder)(0),  // 2: batchd.v1.BackfillOrder
+	(Packing)(0),        // 3: batchd.v1.Packing
+	(*Bounds)(nil),      // 4: batchd.v1.Bounds
+	(*Limit)(nil),       // 5: batchd.v1.Limit
+	(*Limits)(nil),      // 6: batchd.v1.Limits
+	(*Access)(nil),      // 7: batchd.v1.Access
+	(*Queue)(nil),       // 8: batchd.v1.Queue
+	(*Qos)(nil),         // 9: batchd.v1.Qos
+	(*Party)(nil),       // 10: batchd.v1.Party
+	(*Weights)(nil),     // 11: batchd.v1.Weights
+	(*Fairshare)(nil),   // 12: batchd.v1.Fairshare
+	(*Backfill)(nil),    // 13: batchd.v1.Backfill
+	(*Reservation)(nil), // 14: batchd.v1.Reservation
+	(*Recurrence)(nil),  // 15: batchd.v1.Recurrence
+	(*Policy)(nil),      // 16: batchd.v1.Policy
 }
 var file_policy_proto_depIdxs = []int32{
-	0, // 0: batchd.v1.Queue.defaults:type_name -> batchd.v1.Bounds
-	0, // 1: batchd.v1.Queue.max:type_name -> batchd.v1.Bounds
-	1, // 2: batchd.v1.Policy.queues:type_name -> batchd.v1.Queue
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	5,  // 0: batchd.v1.Limits.jobs:type_name -> batchd.v1.Limit
+	5,  // 1: batchd.v1.Limits.cpus:type_name -> batchd.v1.Limit
+	5,  // 2: batchd.v1.Limits.gpus:type_name -> batchd.v1.Limit
+	5,  // 3: batchd.v1.Limits.nodes:type_name -> batchd.v1.Limit
+	5,  // 4: batchd.v1.Limits.mem_bytes:type_name -> batchd.v1.Limit
+	5,  // 5: batchd.v1.Limits.queued:type_name -> batchd.v1.Limit
+	4,  // 6: batchd.v1.Queue.defaults:type_name -> batchd.v1.Bounds
+	4,  // 7: batchd.v1.Queue.max:type_name -> batchd.v1.Bounds
+	4,  // 8: batchd.v1.Queue.min:type_name -> batchd.v1.Bounds
+	6,  // 9: batchd.v1.Queue.limit:type_name -> batchd.v1.Limits
+	6,  // 10: batchd.v1.Queue.user_limit:type_name -> batchd.v1.Limits
+	7,  // 11: batchd.v1.Queue.access:type_name -> batchd.v1.Access
+	0,  // 12: batchd.v1.Queue.sharing:type_name -> batchd.v1.Sharing
+	6,  // 13: batchd.v1.Qos.limit:type_name -> batchd.v1.Limits
+	6,  // 14: batchd.v1.Qos.user_limit:type_name -> batchd.v1.Limits
+	7,  // 15: batchd.v1.Qos.access:type_name -> batchd.v1.Access
+	1,  // 16: batchd.v1.Qos.preemptee:type_name -> batchd.v1.Preemption
+	0,  // 17: batchd.v1.Qos.sharing:type_name -> batchd.v1.Sharing
+	6,  // 18: batchd.v1.Party.limit:type_name -> batchd.v1.Limits
+	7,  // 19: batchd.v1.Party.access:type_name -> batchd.v1.Access
+	2,  // 20: batchd.v1.Backfill.order:type_name -> batchd.v1.BackfillOrder
+	15, // 21: batchd.v1.Reservation.recurrence:type_name -> batchd.v1.Recurrence
+	7,  // 22: batchd.v1.Reservation.access:type_name -> batchd.v1.Access
+	8,  // 23: batchd.v1.Policy.queues:type_name -> batchd.v1.Queue
+	9,  // 24: batchd.v1.Policy.qos:type_name -> batchd.v1.Qos
+	10, // 25: batchd.v1.Policy.users:type_name -> batchd.v1.Party
+	10, // 26: batchd.v1.Policy.groups:type_name -> batchd.v1.Party
+	10, // 27: batchd.v1.Policy.accounts:type_name -> batchd.v1.Party
+	11, // 28: batchd.v1.Policy.weights:type_name -> batchd.v1.Weights
+	12, // 29: batchd.v1.Policy.fairshare:type_name -> batchd.v1.Fairshare
+	13, // 30: batchd.v1.Policy.backfill:type_name -> batchd.v1.Backfill
+	3,  // 31: batchd.v1.Policy.packing:type_name -> batchd.v1.Packing
+	0,  // 32: batchd.v1.Policy.sharing:type_name -> batchd.v1.Sharing
+	14, // 33: batchd.v1.Policy.reservations:type_name -> batchd.v1.Reservation
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_policy_proto_init() }
@@ -339,13 +1787,14 @@ func file_policy_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_policy_proto_rawDesc), len(file_policy_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   3,
+			NumEnums:      4,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_policy_proto_goTypes,
 		DependencyIndexes: file_policy_proto_depIdxs,
+		EnumInfos:         file_policy_proto_enumTypes,
 		MessageInfos:      file_policy_proto_msgTypes,
 	}.Build()
 	File_policy_proto = out.File

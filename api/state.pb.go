@@ -105,6 +105,10 @@ type Command struct {
 	//	*Command_AddToken
 	//	*Command_RemoveServer
 	//	*Command_Evict
+	//	*Command_Preempt
+	//	*Command_Resume
+	//	*Command_Reserve
+	//	*Command_Unreserve
 	Op            isCommand_Op `protobuf_oneof:"op"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -287,6 +291,42 @@ func (x *Command) GetEvict() *EvictOp {
 	return nil
 }
 
+func (x *Command) GetPreempt() *PreemptOp {
+	if x != nil {
+		if x, ok := x.Op.(*Command_Preempt); ok {
+			return x.Preempt
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetResume() *ResumeOp {
+	if x != nil {
+		if x, ok := x.Op.(*Command_Resume); ok {
+			return x.Resume
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetReserve() *Reservation {
+	if x != nil {
+		if x, ok := x.Op.(*Command_Reserve); ok {
+			return x.Reserve
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetUnreserve() string {
+	if x != nil {
+		if x, ok := x.Op.(*Command_Unreserve); ok {
+			return x.Unreserve
+		}
+	}
+	return ""
+}
+
 type isCommand_Op interface {
 	isCommand_Op()
 }
@@ -347,6 +387,23 @@ type Command_Evict struct {
 	Evict *EvictOp `protobuf:"bytes,16,opt,name=evict,oneof"`
 }
 
+type Command_Preempt struct {
+	Preempt *PreemptOp `protobuf:"bytes,17,opt,name=preempt,oneof"`
+}
+
+type Command_Resume struct {
+	Resume *ResumeOp `protobuf:"bytes,18,opt,name=resume,oneof"`
+}
+
+type Command_Reserve struct {
+	Reserve *Reservation `protobuf:"bytes,19,opt,name=reserve,oneof"`
+}
+
+type Command_Unreserve struct {
+	// A reservation's name.
+	Unreserve string `protobuf:"bytes,20,opt,name=unreserve,oneof"`
+}
+
 func (*Command_Found) isCommand_Op() {}
 
 func (*Command_Submit) isCommand_Op() {}
@@ -374,6 +431,14 @@ func (*Command_AddToken) isCommand_Op() {}
 func (*Command_RemoveServer) isCommand_Op() {}
 
 func (*Command_Evict) isCommand_Op() {}
+
+func (*Command_Preempt) isCommand_Op() {}
+
+func (*Command_Resume) isCommand_Op() {}
+
+func (*Command_Reserve) isCommand_Op() {}
+
+func (*Command_Unreserve) isCommand_Op() {}
 
 type FoundOp struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -664,6 +729,180 @@ func (x *PlaceOp) GetPlacements() []*Placement {
 	return nil
 }
 
+// PreemptOp claims room for a job and evicts the jobs in it, all or none.
+type PreemptOp struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Claim         *Placement             `protobuf:"bytes,1,opt,name=claim" json:"claim,omitempty"`
+	Victims       []*Victim              `protobuf:"bytes,2,rep,name=victims" json:"victims,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PreemptOp) Reset() {
+	*x = PreemptOp{}
+	mi := &file_state_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreemptOp) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreemptOp) ProtoMessage() {}
+
+func (x *PreemptOp) ProtoReflect() protoreflect.Message {
+	mi := &file_state_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreemptOp.ProtoReflect.Descriptor instead.
+func (*PreemptOp) Descriptor() ([]byte, []int) {
+	return file_state_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *PreemptOp) GetClaim() *Placement {
+	if x != nil {
+		return x.Claim
+	}
+	return nil
+}
+
+func (x *PreemptOp) GetVictims() []*Victim {
+	if x != nil {
+		return x.Victims
+	}
+	return nil
+}
+
+type Victim struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Job       *JobRef                `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
+	Placement uint64                 `protobuf:"varint,2,opt,name=placement" json:"placement,omitempty"`
+	Mode      Preemption             `protobuf:"varint,3,opt,name=mode,enum=batchd.v1.Preemption" json:"mode,omitempty"`
+	// For a checkpoint.
+	Signal        uint32 `protobuf:"varint,4,opt,name=signal" json:"signal,omitempty"`
+	GraceSeconds  int64  `protobuf:"varint,5,opt,name=grace_seconds,json=graceSeconds" json:"grace_seconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Victim) Reset() {
+	*x = Victim{}
+	mi := &file_state_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Victim) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Victim) ProtoMessage() {}
+
+func (x *Victim) ProtoReflect() protoreflect.Message {
+	mi := &file_state_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Victim.ProtoReflect.Descriptor instead.
+func (*Victim) Descriptor() ([]byte, []int) {
+	return file_state_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Victim) GetJob() *JobRef {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *Victim) GetPlacement() uint64 {
+	if x != nil {
+		return x.Placement
+	}
+	return 0
+}
+
+func (x *Victim) GetMode() Preemption {
+	if x != nil {
+		return x.Mode
+	}
+	return Preemption_PREEMPTION_NONE
+}
+
+func (x *Victim) GetSignal() uint32 {
+	if x != nil {
+		return x.Signal
+	}
+	return 0
+}
+
+func (x *Victim) GetGraceSeconds() int64 {
+	if x != nil {
+		return x.GraceSeconds
+	}
+	return 0
+}
+
+type ResumeOp struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Job           *JobRef                `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeOp) Reset() {
+	*x = ResumeOp{}
+	mi := &file_state_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeOp) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeOp) ProtoMessage() {}
+
+func (x *ResumeOp) ProtoReflect() protoreflect.Message {
+	mi := &file_state_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeOp.ProtoReflect.Descriptor instead.
+func (*ResumeOp) Descriptor() ([]byte, []int) {
+	return file_state_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ResumeOp) GetJob() *JobRef {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
 type ReportOp struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Node          string                 `protobuf:"bytes,1,opt,name=node" json:"node,omitempty"`
@@ -675,7 +914,7 @@ type ReportOp struct {
 
 func (x *ReportOp) Reset() {
 	*x = ReportOp{}
-	mi := &file_state_proto_msgTypes[7]
+	mi := &file_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -687,7 +926,7 @@ func (x *ReportOp) String() string {
 func (*ReportOp) ProtoMessage() {}
 
 func (x *ReportOp) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[7]
+	mi := &file_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -700,7 +939,7 @@ func (x *ReportOp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportOp.ProtoReflect.Descriptor instead.
 func (*ReportOp) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{7}
+	return file_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ReportOp) GetNode() string {
@@ -735,7 +974,7 @@ type Target struct {
 
 func (x *Target) Reset() {
 	*x = Target{}
-	mi := &file_state_proto_msgTypes[8]
+	mi := &file_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -747,7 +986,7 @@ func (x *Target) String() string {
 func (*Target) ProtoMessage() {}
 
 func (x *Target) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[8]
+	mi := &file_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -760,7 +999,7 @@ func (x *Target) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Target.ProtoReflect.Descriptor instead.
 func (*Target) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{8}
+	return file_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Target) GetNumber() uint64 {
@@ -798,7 +1037,7 @@ type ControlOp struct {
 
 func (x *ControlOp) Reset() {
 	*x = ControlOp{}
-	mi := &file_state_proto_msgTypes[9]
+	mi := &file_state_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -810,7 +1049,7 @@ func (x *ControlOp) String() string {
 func (*ControlOp) ProtoMessage() {}
 
 func (x *ControlOp) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[9]
+	mi := &file_state_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -823,7 +1062,7 @@ func (x *ControlOp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ControlOp.ProtoReflect.Descriptor instead.
 func (*ControlOp) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{9}
+	return file_state_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ControlOp) GetAction() JobAction {
@@ -904,7 +1143,7 @@ type AlterOp struct {
 
 func (x *AlterOp) Reset() {
 	*x = AlterOp{}
-	mi := &file_state_proto_msgTypes[10]
+	mi := &file_state_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -916,7 +1155,7 @@ func (x *AlterOp) String() string {
 func (*AlterOp) ProtoMessage() {}
 
 func (x *AlterOp) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[10]
+	mi := &file_state_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -929,7 +1168,7 @@ func (x *AlterOp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AlterOp.ProtoReflect.Descriptor instead.
 func (*AlterOp) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{10}
+	return file_state_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *AlterOp) GetJob() *JobRef {
@@ -978,7 +1217,7 @@ type EnrolOp struct {
 
 func (x *EnrolOp) Reset() {
 	*x = EnrolOp{}
-	mi := &file_state_proto_msgTypes[11]
+	mi := &file_state_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -990,7 +1229,7 @@ func (x *EnrolOp) String() string {
 func (*EnrolOp) ProtoMessage() {}
 
 func (x *EnrolOp) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[11]
+	mi := &file_state_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1003,7 +1242,7 @@ func (x *EnrolOp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnrolOp.ProtoReflect.Descriptor instead.
 func (*EnrolOp) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{11}
+	return file_state_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *EnrolOp) GetRole() Role {
@@ -1038,7 +1277,7 @@ type RegisterOp struct {
 
 func (x *RegisterOp) Reset() {
 	*x = RegisterOp{}
-	mi := &file_state_proto_msgTypes[12]
+	mi := &file_state_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1050,7 +1289,7 @@ func (x *RegisterOp) String() string {
 func (*RegisterOp) ProtoMessage() {}
 
 func (x *RegisterOp) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[12]
+	mi := &file_state_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1063,7 +1302,7 @@ func (x *RegisterOp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterOp.ProtoReflect.Descriptor instead.
 func (*RegisterOp) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{12}
+	return file_state_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RegisterOp) GetNode() string {
@@ -1098,7 +1337,7 @@ type AbandonOp struct {
 
 func (x *AbandonOp) Reset() {
 	*x = AbandonOp{}
-	mi := &file_state_proto_msgTypes[13]
+	mi := &file_state_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1110,7 +1349,7 @@ func (x *AbandonOp) String() string {
 func (*AbandonOp) ProtoMessage() {}
 
 func (x *AbandonOp) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[13]
+	mi := &file_state_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1123,7 +1362,7 @@ func (x *AbandonOp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbandonOp.ProtoReflect.Descriptor instead.
 func (*AbandonOp) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{13}
+	return file_state_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *AbandonOp) GetNode() string {
@@ -1150,7 +1389,7 @@ type EvictOp struct {
 
 func (x *EvictOp) Reset() {
 	*x = EvictOp{}
-	mi := &file_state_proto_msgTypes[14]
+	mi := &file_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1162,7 +1401,7 @@ func (x *EvictOp) String() string {
 func (*EvictOp) ProtoMessage() {}
 
 func (x *EvictOp) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[14]
+	mi := &file_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1175,7 +1414,7 @@ func (x *EvictOp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EvictOp.ProtoReflect.Descriptor instead.
 func (*EvictOp) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{14}
+	return file_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *EvictOp) GetHistoryNumber() uint64 {
@@ -1197,7 +1436,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_state_proto_msgTypes[15]
+	mi := &file_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1209,7 +1448,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[15]
+	mi := &file_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1222,7 +1461,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{15}
+	return file_state_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Result) GetNumber() uint64 {
@@ -1251,7 +1490,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_state_proto_msgTypes[16]
+	mi := &file_state_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1263,7 +1502,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[16]
+	mi := &file_state_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1276,7 +1515,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{16}
+	return file_state_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Receipt) GetActor() string {
@@ -1309,19 +1548,21 @@ func (x *Receipt) GetResult() *Result {
 
 // Holding is the resources that a placement has on a node, until the node reports them free.
 type Holding struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Placement     uint64                 `protobuf:"varint,1,opt,name=placement" json:"placement,omitempty"`
-	Job           *JobRef                `protobuf:"bytes,2,opt,name=job" json:"job,omitempty"`
-	Part          *Part                  `protobuf:"bytes,3,opt,name=part" json:"part,omitempty"`
-	Rank          uint32                 `protobuf:"varint,4,opt,name=rank" json:"rank,omitempty"`
-	Begun         bool                   `protobuf:"varint,5,opt,name=begun" json:"begun,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Placement uint64                 `protobuf:"varint,1,opt,name=placement" json:"placement,omitempty"`
+	Job       *JobRef                `protobuf:"bytes,2,opt,name=job" json:"job,omitempty"`
+	Part      *Part                  `protobuf:"bytes,3,opt,name=part" json:"part,omitempty"`
+	Rank      uint32                 `protobuf:"varint,4,opt,name=rank" json:"rank,omitempty"`
+	Begun     bool                   `protobuf:"varint,5,opt,name=begun" json:"begun,omitempty"`
+	// The part is frozen, and preemptors may use its CPUs.
+	Lent          bool `protobuf:"varint,6,opt,name=lent" json:"lent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Holding) Reset() {
 	*x = Holding{}
-	mi := &file_state_proto_msgTypes[17]
+	mi := &file_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1333,7 +1574,7 @@ func (x *Holding) String() string {
 func (*Holding) ProtoMessage() {}
 
 func (x *Holding) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[17]
+	mi := &file_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1346,7 +1587,7 @@ func (x *Holding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Holding.ProtoReflect.Descriptor instead.
 func (*Holding) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{17}
+	return file_state_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Holding) GetPlacement() uint64 {
@@ -1384,6 +1625,107 @@ func (x *Holding) GetBegun() bool {
 	return false
 }
 
+func (x *Holding) GetLent() bool {
+	if x != nil {
+		return x.Lent
+	}
+	return false
+}
+
+// Usage is what a user, group or account has had of the cluster, decayed up to a time.
+type Usage struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Kind       uint32                 `protobuf:"varint,1,opt,name=kind" json:"kind,omitempty"`
+	Name       string                 `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
+	AtNs       int64                  `protobuf:"varint,3,opt,name=at_ns,json=atNs" json:"at_ns,omitempty"`
+	CpuSeconds float64                `protobuf:"fixed64,4,opt,name=cpu_seconds,json=cpuSeconds" json:"cpu_seconds,omitempty"`
+	GpuSeconds float64                `protobuf:"fixed64,5,opt,name=gpu_seconds,json=gpuSeconds" json:"gpu_seconds,omitempty"`
+	// How long a user's last jobs ran, the newest first.
+	RecentRunNs   []int64 `protobuf:"varint,6,rep,packed,name=recent_run_ns,json=recentRunNs" json:"recent_run_ns,omitempty"`
+	LastStartNs   int64   `protobuf:"varint,7,opt,name=last_start_ns,json=lastStartNs" json:"last_start_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Usage) Reset() {
+	*x = Usage{}
+	mi := &file_state_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Usage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Usage) ProtoMessage() {}
+
+func (x *Usage) ProtoReflect() protoreflect.Message {
+	mi := &file_state_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Usage.ProtoReflect.Descriptor instead.
+func (*Usage) Descriptor() ([]byte, []int) {
+	return file_state_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Usage) GetKind() uint32 {
+	if x != nil {
+		return x.Kind
+	}
+	return 0
+}
+
+func (x *Usage) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Usage) GetAtNs() int64 {
+	if x != nil {
+		return x.AtNs
+	}
+	return 0
+}
+
+func (x *Usage) GetCpuSeconds() float64 {
+	if x != nil {
+		return x.CpuSeconds
+	}
+	return 0
+}
+
+func (x *Usage) GetGpuSeconds() float64 {
+	if x != nil {
+		return x.GpuSeconds
+	}
+	return 0
+}
+
+func (x *Usage) GetRecentRunNs() []int64 {
+	if x != nil {
+		return x.RecentRunNs
+	}
+	return nil
+}
+
+func (x *Usage) GetLastStartNs() int64 {
+	if x != nil {
+		return x.LastStartNs
+	}
+	return 0
+}
+
 // Edge is a dependency that is not yet met.
 type Edge struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -1398,7 +1740,7 @@ type Edge struct {
 
 func (x *Edge) Reset() {
 	*x = Edge{}
-	mi := &file_state_proto_msgTypes[18]
+	mi := &file_state_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1410,7 +1752,7 @@ func (x *Edge) String() string {
 func (*Edge) ProtoMessage() {}
 
 func (x *Edge) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[18]
+	mi := &file_state_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1423,7 +1765,7 @@ func (x *Edge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Edge.ProtoReflect.Descriptor instead.
 func (*Edge) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{18}
+	return file_state_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Edge) GetDependent() uint64 {
@@ -1467,13 +1809,14 @@ type SnapshotHeader struct {
 	Policy        *Policy                `protobuf:"bytes,9,opt,name=policy" json:"policy,omitempty"`
 	Servers       []*Server              `protobuf:"bytes,10,rep,name=servers" json:"servers,omitempty"`
 	Tokens        []*Token               `protobuf:"bytes,11,rep,name=tokens" json:"tokens,omitempty"`
+	Reservations  []*Reservation         `protobuf:"bytes,12,rep,name=reservations" json:"reservations,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SnapshotHeader) Reset() {
 	*x = SnapshotHeader{}
-	mi := &file_state_proto_msgTypes[19]
+	mi := &file_state_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1485,7 +1828,7 @@ func (x *SnapshotHeader) String() string {
 func (*SnapshotHeader) ProtoMessage() {}
 
 func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[19]
+	mi := &file_state_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1498,7 +1841,7 @@ func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotHeader.ProtoReflect.Descriptor instead.
 func (*SnapshotHeader) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{19}
+	return file_state_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SnapshotHeader) GetFormat() uint32 {
@@ -1578,6 +1921,13 @@ func (x *SnapshotHeader) GetTokens() []*Token {
 	return nil
 }
 
+func (x *SnapshotHeader) GetReservations() []*Reservation {
+	if x != nil {
+		return x.Reservations
+	}
+	return nil
+}
+
 // A snapshot is a SnapshotHeader and then SnapshotRecords, each prefixed with its length.
 type SnapshotRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1590,6 +1940,7 @@ type SnapshotRecord struct {
 	//	*SnapshotRecord_Holding
 	//	*SnapshotRecord_Edge
 	//	*SnapshotRecord_Receipt
+	//	*SnapshotRecord_Usage
 	Record        isSnapshotRecord_Record `protobuf_oneof:"record"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1597,7 +1948,7 @@ type SnapshotRecord struct {
 
 func (x *SnapshotRecord) Reset() {
 	*x = SnapshotRecord{}
-	mi := &file_state_proto_msgTypes[20]
+	mi := &file_state_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1609,7 +1960,7 @@ func (x *SnapshotRecord) String() string {
 func (*SnapshotRecord) ProtoMessage() {}
 
 func (x *SnapshotRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[20]
+	mi := &file_state_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1622,7 +1973,7 @@ func (x *SnapshotRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRecord.ProtoReflect.Descriptor instead.
 func (*SnapshotRecord) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{20}
+	return file_state_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SnapshotRecord) GetRecord() isSnapshotRecord_Record {
@@ -1695,6 +2046,15 @@ func (x *SnapshotRecord) GetReceipt() *Receipt {
 	return nil
 }
 
+func (x *SnapshotRecord) GetUsage() *Usage {
+	if x != nil {
+		if x, ok := x.Record.(*SnapshotRecord_Usage); ok {
+			return x.Usage
+		}
+	}
+	return nil
+}
+
 type isSnapshotRecord_Record interface {
 	isSnapshotRecord_Record()
 }
@@ -1728,6 +2088,10 @@ type SnapshotRecord_Receipt struct {
 	Receipt *Receipt `protobuf:"bytes,7,opt,name=receipt,oneof"`
 }
 
+type SnapshotRecord_Usage struct {
+	Usage *Usage `protobuf:"bytes,8,opt,name=usage,oneof"`
+}
+
 func (*SnapshotRecord_Blob) isSnapshotRecord_Record() {}
 
 func (*SnapshotRecord_Node) isSnapshotRecord_Record() {}
@@ -1742,6 +2106,8 @@ func (*SnapshotRecord_Edge) isSnapshotRecord_Record() {}
 
 func (*SnapshotRecord_Receipt) isSnapshotRecord_Record() {}
 
+func (*SnapshotRecord_Usage) isSnapshotRecord_Record() {}
+
 var File_state_proto protoreflect.FileDescriptor
 
 const file_state_proto_rawDesc = "" +
@@ -1751,7 +2117,7 @@ const file_state_proto_rawDesc = "" +
 	"\x05Entry\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x17\n" +
 	"\atime_ns\x18\x02 \x01(\x03R\x06timeNs\x12.\n" +
-	"\bcommands\x18\x03 \x03(\v2\x12.batchd.v1.CommandR\bcommands\"\xf0\x05\n" +
+	"\bcommands\x18\x03 \x03(\v2\x12.batchd.v1.CommandR\bcommands\"\xa5\a\n" +
 	"\aCommand\x12\x14\n" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12*\n" +
@@ -1770,7 +2136,11 @@ const file_state_proto_rawDesc = "" +
 	"set_policy\x18\r \x01(\v2\x11.batchd.v1.PolicyH\x00R\tsetPolicy\x12/\n" +
 	"\tadd_token\x18\x0e \x01(\v2\x10.batchd.v1.TokenH\x00R\baddToken\x128\n" +
 	"\rremove_server\x18\x0f \x01(\v2\x11.batchd.v1.ServerH\x00R\fremoveServer\x12*\n" +
-	"\x05evict\x18\x10 \x01(\v2\x12.batchd.v1.EvictOpH\x00R\x05evictB\x04\n" +
+	"\x05evict\x18\x10 \x01(\v2\x12.batchd.v1.EvictOpH\x00R\x05evict\x120\n" +
+	"\apreempt\x18\x11 \x01(\v2\x14.batchd.v1.PreemptOpH\x00R\apreempt\x12-\n" +
+	"\x06resume\x18\x12 \x01(\v2\x13.batchd.v1.ResumeOpH\x00R\x06resume\x122\n" +
+	"\areserve\x18\x13 \x01(\v2\x16.batchd.v1.ReservationH\x00R\areserve\x12\x1e\n" +
+	"\tunreserve\x18\x14 \x01(\tH\x00R\tunreserveB\x04\n" +
 	"\x02op\"\xba\x01\n" +
 	"\aFoundOp\x12/\n" +
 	"\bfounding\x18\x01 \x01(\v2\x13.batchd.v1.FoundingR\bfounding\x12)\n" +
@@ -1791,7 +2161,18 @@ const file_state_proto_rawDesc = "" +
 	"\aPlaceOp\x124\n" +
 	"\n" +
 	"placements\x18\x01 \x03(\v2\x14.batchd.v1.PlacementR\n" +
-	"placements\"e\n" +
+	"placements\"d\n" +
+	"\tPreemptOp\x12*\n" +
+	"\x05claim\x18\x01 \x01(\v2\x14.batchd.v1.PlacementR\x05claim\x12+\n" +
+	"\avictims\x18\x02 \x03(\v2\x11.batchd.v1.VictimR\avictims\"\xb3\x01\n" +
+	"\x06Victim\x12#\n" +
+	"\x03job\x18\x01 \x01(\v2\x11.batchd.v1.JobRefR\x03job\x12\x1c\n" +
+	"\tplacement\x18\x02 \x01(\x04R\tplacement\x12)\n" +
+	"\x04mode\x18\x03 \x01(\x0e2\x15.batchd.v1.PreemptionR\x04mode\x12\x16\n" +
+	"\x06signal\x18\x04 \x01(\rR\x06signal\x12#\n" +
+	"\rgrace_seconds\x18\x05 \x01(\x03R\fgraceSeconds\"/\n" +
+	"\bResumeOp\x12#\n" +
+	"\x03job\x18\x01 \x01(\v2\x11.batchd.v1.JobRefR\x03job\"e\n" +
 	"\bReportOp\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\asession\x18\x02 \x01(\x04R\asession\x12+\n" +
@@ -1836,18 +2217,29 @@ const file_state_proto_rawDesc = "" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x17\n" +
 	"\atime_ns\x18\x03 \x01(\x03R\x06timeNs\x12)\n" +
-	"\x06result\x18\x04 \x01(\v2\x11.batchd.v1.ResultR\x06result\"\x9b\x01\n" +
+	"\x06result\x18\x04 \x01(\v2\x11.batchd.v1.ResultR\x06result\"\xaf\x01\n" +
 	"\aHolding\x12\x1c\n" +
 	"\tplacement\x18\x01 \x01(\x04R\tplacement\x12#\n" +
 	"\x03job\x18\x02 \x01(\v2\x11.batchd.v1.JobRefR\x03job\x12#\n" +
 	"\x04part\x18\x03 \x01(\v2\x0f.batchd.v1.PartR\x04part\x12\x12\n" +
 	"\x04rank\x18\x04 \x01(\rR\x04rank\x12\x14\n" +
-	"\x05begun\x18\x05 \x01(\bR\x05begun\"\x9d\x01\n" +
+	"\x05begun\x18\x05 \x01(\bR\x05begun\x12\x12\n" +
+	"\x04lent\x18\x06 \x01(\bR\x04lent\"\xce\x01\n" +
+	"\x05Usage\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\rR\x04kind\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x13\n" +
+	"\x05at_ns\x18\x03 \x01(\x03R\x04atNs\x12\x1f\n" +
+	"\vcpu_seconds\x18\x04 \x01(\x01R\n" +
+	"cpuSeconds\x12\x1f\n" +
+	"\vgpu_seconds\x18\x05 \x01(\x01R\n" +
+	"gpuSeconds\x12\"\n" +
+	"\rrecent_run_ns\x18\x06 \x03(\x03R\vrecentRunNs\x12\"\n" +
+	"\rlast_start_ns\x18\a \x01(\x03R\vlastStartNs\"\x9d\x01\n" +
 	"\x04Edge\x12\x1c\n" +
 	"\tdependent\x18\x01 \x01(\x04R\tdependent\x12)\n" +
 	"\x06target\x18\x02 \x01(\v2\x11.batchd.v1.JobRefR\x06target\x122\n" +
 	"\tcondition\x18\x03 \x01(\x0e2\x14.batchd.v1.ConditionR\tcondition\x12\x18\n" +
-	"\amembers\x18\x04 \x01(\rR\amembers\"\x8b\x03\n" +
+	"\amembers\x18\x04 \x01(\rR\amembers\"\xc7\x03\n" +
 	"\x0eSnapshotHeader\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x17\n" +
@@ -1860,7 +2252,8 @@ const file_state_proto_rawDesc = "" +
 	"\x06policy\x18\t \x01(\v2\x11.batchd.v1.PolicyR\x06policy\x12+\n" +
 	"\aservers\x18\n" +
 	" \x03(\v2\x11.batchd.v1.ServerR\aservers\x12(\n" +
-	"\x06tokens\x18\v \x03(\v2\x10.batchd.v1.TokenR\x06tokens\"\xc1\x02\n" +
+	"\x06tokens\x18\v \x03(\v2\x10.batchd.v1.TokenR\x06tokens\x12:\n" +
+	"\freservations\x18\f \x03(\v2\x16.batchd.v1.ReservationR\freservations\"\xeb\x02\n" +
 	"\x0eSnapshotRecord\x12%\n" +
 	"\x04blob\x18\x01 \x01(\v2\x0f.batchd.v1.BlobH\x00R\x04blob\x12%\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.batchd.v1.NodeH\x00R\x04node\x12\"\n" +
@@ -1868,7 +2261,8 @@ const file_state_proto_rawDesc = "" +
 	"\bfinished\x18\x04 \x01(\v2\x0e.batchd.v1.JobH\x00R\bfinished\x12.\n" +
 	"\aholding\x18\x05 \x01(\v2\x12.batchd.v1.HoldingH\x00R\aholding\x12%\n" +
 	"\x04edge\x18\x06 \x01(\v2\x0f.batchd.v1.EdgeH\x00R\x04edge\x12.\n" +
-	"\areceipt\x18\a \x01(\v2\x12.batchd.v1.ReceiptH\x00R\areceiptB\b\n" +
+	"\areceipt\x18\a \x01(\v2\x12.batchd.v1.ReceiptH\x00R\areceipt\x12(\n" +
+	"\x05usage\x18\b \x01(\v2\x10.batchd.v1.UsageH\x00R\x05usageB\b\n" +
 	"\x06recordB%Z\x1cgithub.com/batchd/batchd/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
@@ -1883,7 +2277,7 @@ func file_state_proto_rawDescGZIP() []byte {
 	return file_state_proto_rawDescData
 }
 
-var file_state_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_state_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_state_proto_goTypes = []any{
 	(*Entry)(nil),               // 0: batchd.v1.Entry
 	(*Command)(nil),             // 1: batchd.v1.Command
@@ -1892,98 +2286,114 @@ var file_state_proto_goTypes = []any{
 	(*SubmitOp)(nil),            // 4: batchd.v1.SubmitOp
 	(*Placement)(nil),           // 5: batchd.v1.Placement
 	(*PlaceOp)(nil),             // 6: batchd.v1.PlaceOp
-	(*ReportOp)(nil),            // 7: batchd.v1.ReportOp
-	(*Target)(nil),              // 8: batchd.v1.Target
-	(*ControlOp)(nil),           // 9: batchd.v1.ControlOp
-	(*AlterOp)(nil),             // 10: batchd.v1.AlterOp
-	(*EnrolOp)(nil),             // 11: batchd.v1.EnrolOp
-	(*RegisterOp)(nil),          // 12: batchd.v1.RegisterOp
-	(*AbandonOp)(nil),           // 13: batchd.v1.AbandonOp
-	(*EvictOp)(nil),             // 14: batchd.v1.EvictOp
-	(*Result)(nil),              // 15: batchd.v1.Result
-	(*Receipt)(nil),             // 16: batchd.v1.Receipt
-	(*Holding)(nil),             // 17: batchd.v1.Holding
-	(*Edge)(nil),                // 18: batchd.v1.Edge
-	(*SnapshotHeader)(nil),      // 19: batchd.v1.SnapshotHeader
-	(*SnapshotRecord)(nil),      // 20: batchd.v1.SnapshotRecord
-	(*ControlNodesRequest)(nil), // 21: batchd.v1.ControlNodesRequest
-	(*Policy)(nil),              // 22: batchd.v1.Policy
-	(*Token)(nil),               // 23: batchd.v1.Token
-	(*Server)(nil),              // 24: batchd.v1.Server
-	(*Founding)(nil),            // 25: batchd.v1.Founding
-	(*Job)(nil),                 // 26: batchd.v1.Job
-	(*JobSpec)(nil),             // 27: batchd.v1.JobSpec
-	(*Blob)(nil),                // 28: batchd.v1.Blob
-	(*JobRef)(nil),              // 29: batchd.v1.JobRef
-	(*Part)(nil),                // 30: batchd.v1.Part
-	(*Report)(nil),              // 31: batchd.v1.Report
-	(*IndexRange)(nil),          // 32: batchd.v1.IndexRange
-	(JobAction)(0),              // 33: batchd.v1.JobAction
-	(JobState)(0),               // 34: batchd.v1.JobState
-	(Role)(0),                   // 35: batchd.v1.Role
-	(*NodeFacts)(nil),           // 36: batchd.v1.NodeFacts
-	(Condition)(0),              // 37: batchd.v1.Condition
-	(*Node)(nil),                // 38: batchd.v1.Node
+	(*PreemptOp)(nil),           // 7: batchd.v1.PreemptOp
+	(*Victim)(nil),              // 8: batchd.v1.Victim
+	(*ResumeOp)(nil),            // 9: batchd.v1.ResumeOp
+	(*ReportOp)(nil),            // 10: batchd.v1.ReportOp
+	(*Target)(nil),              // 11: batchd.v1.Target
+	(*ControlOp)(nil),           // 12: batchd.v1.ControlOp
+	(*AlterOp)(nil),             // 13: batchd.v1.AlterOp
+	(*EnrolOp)(nil),             // 14: batchd.v1.EnrolOp
+	(*RegisterOp)(nil),          // 15: batchd.v1.RegisterOp
+	(*AbandonOp)(nil),           // 16: batchd.v1.AbandonOp
+	(*EvictOp)(nil),             // 17: batchd.v1.EvictOp
+	(*Result)(nil),              // 18: batchd.v1.Result
+	(*Receipt)(nil),             // 19: batchd.v1.Receipt
+	(*Holding)(nil),             // 20: batchd.v1.Holding
+	(*Usage)(nil),               // 21: batchd.v1.Usage
+	(*Edge)(nil),                // 22: batchd.v1.Edge
+	(*SnapshotHeader)(nil),      // 23: batchd.v1.SnapshotHeader
+	(*SnapshotRecord)(nil),      // 24: batchd.v1.SnapshotRecord
+	(*ControlNodesRequest)(nil), // 25: batchd.v1.ControlNodesRequest
+	(*Policy)(nil),              // 26: batchd.v1.Policy
+	(*Token)(nil),               // 27: batchd.v1.Token
+	(*Server)(nil),              // 28: batchd.v1.Server
+	(*Reservation)(nil),         // 29: batchd.v1.Reservation
+	(*Founding)(nil),            // 30: batchd.v1.Founding
+	(*Job)(nil),                 // 31: batchd.v1.Job
+	(*JobSpec)(nil),             // 32: batchd.v1.JobSpec
+	(*Blob)(nil),                // 33: batchd.v1.Blob
+	(*JobRef)(nil),              // 34: batchd.v1.JobRef
+	(*Part)(nil),                // 35: batchd.v1.Part
+	(Preemption)(0),             // 36: batchd.v1.Preemption
+	(*Report)(nil),              // 37: batchd.v1.Report
+	(*IndexRange)(nil),          // 38: batchd.v1.IndexRange
+	(JobAction)(0),              // 39: batchd.v1.JobAction
+	(JobState)(0),               // 40: batchd.v1.JobState
+	(Role)(0),                   // 41: batchd.v1.Role
+	(*NodeFacts)(nil),           // 42: batchd.v1.NodeFacts
+	(Condition)(0),              // 43: batchd.v1.Condition
+	(*Node)(nil),                // 44: batchd.v1.Node
 }
 var file_state_proto_depIdxs = []int32{
 	1,  // 0: batchd.v1.Entry.commands:type_name -> batchd.v1.Command
 	2,  // 1: batchd.v1.Command.found:type_name -> batchd.v1.FoundOp
 	4,  // 2: batchd.v1.Command.submit:type_name -> batchd.v1.SubmitOp
 	6,  // 3: batchd.v1.Command.place:type_name -> batchd.v1.PlaceOp
-	7,  // 4: batchd.v1.Command.report:type_name -> batchd.v1.ReportOp
-	9,  // 5: batchd.v1.Command.control:type_name -> batchd.v1.ControlOp
-	10, // 6: batchd.v1.Command.alter:type_name -> batchd.v1.AlterOp
-	11, // 7: batchd.v1.Command.enrol:type_name -> batchd.v1.EnrolOp
-	12, // 8: batchd.v1.Command.register:type_name -> batchd.v1.RegisterOp
-	13, // 9: batchd.v1.Command.abandon:type_name -> batchd.v1.AbandonOp
-	21, // 10: batchd.v1.Command.control_nodes:type_name -> batchd.v1.ControlNodesRequest
-	22, // 11: batchd.v1.Command.set_policy:type_name -> batchd.v1.Policy
-	23, // 12: batchd.v1.Command.add_token:type_name -> batchd.v1.Token
-	24, // 13: batchd.v1.Command.remove_server:type_name -> batchd.v1.Server
-	14, // 14: batchd.v1.Command.evict:type_name -> batchd.v1.EvictOp
-	25, // 15: batchd.v1.FoundOp.founding:type_name -> batchd.v1.Founding
-	24, // 16: batchd.v1.FoundOp.server:type_name -> batchd.v1.Server
-	23, // 17: batchd.v1.FoundOp.tokens:type_name -> batchd.v1.Token
-	22, // 18: batchd.v1.FoundOp.policy:type_name -> batchd.v1.Policy
-	26, // 19: batchd.v1.Recalled.jobs:type_name -> batchd.v1.Job
-	27, // 20: batchd.v1.SubmitOp.spec:type_name -> batchd.v1.JobSpec
-	28, // 21: batchd.v1.SubmitOp.blobs:type_name -> batchd.v1.Blob
-	3,  // 22: batchd.v1.SubmitOp.recalled:type_name -> batchd.v1.Recalled
-	29, // 23: batchd.v1.Placement.job:type_name -> batchd.v1.JobRef
-	30, // 24: batchd.v1.Placement.parts:type_name -> batchd.v1.Part
-	5,  // 25: batchd.v1.PlaceOp.placements:type_name -> batchd.v1.Placement
-	31, // 26: batchd.v1.ReportOp.reports:type_name -> batchd.v1.Report
-	32, // 27: batchd.v1.Target.ranges:type_name -> batchd.v1.IndexRange
-	33, // 28: batchd.v1.ControlOp.action:type_name -> batchd.v1.JobAction
-	8,  // 29: batchd.v1.ControlOp.targets:type_name -> batchd.v1.Target
-	34, // 30: batchd.v1.ControlOp.states:type_name -> batchd.v1.JobState
-	3,  // 31: batchd.v1.ControlOp.recalled:type_name -> batchd.v1.Recalled
-	28, // 32: batchd.v1.ControlOp.blobs:type_name -> batchd.v1.Blob
-	29, // 33: batchd.v1.AlterOp.job:type_name -> batchd.v1.JobRef
-	27, // 34: batchd.v1.AlterOp.spec:type_name -> batchd.v1.JobSpec
-	35, // 35: batchd.v1.EnrolOp.role:type_name -> batchd.v1.Role
-	36, // 36: batchd.v1.RegisterOp.facts:type_name -> batchd.v1.NodeFacts
-	15, // 37: batchd.v1.Receipt.result:type_name -> batchd.v1.Result
-	29, // 38: batchd.v1.Holding.job:type_name -> batchd.v1.JobRef
-	30, // 39: batchd.v1.Holding.part:type_name -> batchd.v1.Part
-	29, // 40: batchd.v1.Edge.target:type_name -> batchd.v1.JobRef
-	37, // 41: batchd.v1.Edge.condition:type_name -> batchd.v1.Condition
-	25, // 42: batchd.v1.SnapshotHeader.founding:type_name -> batchd.v1.Founding
-	22, // 43: batchd.v1.SnapshotHeader.policy:type_name -> batchd.v1.Policy
-	24, // 44: batchd.v1.SnapshotHeader.servers:type_name -> batchd.v1.Server
-	23, // 45: batchd.v1.SnapshotHeader.tokens:type_name -> batchd.v1.Token
-	28, // 46: batchd.v1.SnapshotRecord.blob:type_name -> batchd.v1.Blob
-	38, // 47: batchd.v1.SnapshotRecord.node:type_name -> batchd.v1.Node
-	26, // 48: batchd.v1.SnapshotRecord.job:type_name -> batchd.v1.Job
-	26, // 49: batchd.v1.SnapshotRecord.finished:type_name -> batchd.v1.Job
-	17, // 50: batchd.v1.SnapshotRecord.holding:type_name -> batchd.v1.Holding
-	18, // 51: batchd.v1.SnapshotRecord.edge:type_name -> batchd.v1.Edge
-	16, // 52: batchd.v1.SnapshotRecord.receipt:type_name -> batchd.v1.Receipt
-	53, // [53:53] is the sub-list for method output_type
-	53, // [53:53] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	10, // 4: batchd.v1.Command.report:type_name -> batchd.v1.ReportOp
+	12, // 5: batchd.v1.Command.control:type_name -> batchd.v1.ControlOp
+	13, // 6: batchd.v1.Command.alter:type_name -> batchd.v1.AlterOp
+	14, // 7: batchd.v1.Command.enrol:type_name -> batchd.v1.EnrolOp
+	15, // 8: batchd.v1.Command.register:type_name -> batchd.v1.RegisterOp
+	16, // 9: batchd.v1.Command.abandon:type_name -> batchd.v1.AbandonOp
+	25, // 10: batchd.v1.Command.control_nodes:type_name -> batchd.v1.ControlNodesRequest
+	26, // 11: batchd.v1.Command.set_policy:type_name -> batchd.v1.Policy
+	27, // 12: batchd.v1.Command.add_token:type_name -> batchd.v1.Token
+	28, // 13: batchd.v1.Command.remove_server:type_name -> batchd.v1.Server
+	17, // 14: batchd.v1.Command.evict:type_name -> batchd.v1.EvictOp
+	7,  // 15: batchd.v1.Command.preempt:type_name -> batchd.v1.PreemptOp
+	9,  // 16: batchd.v1.Command.resume:type_name -> batchd.v1.ResumeOp
+	29, // 17: batchd.v1.Command.reserve:type_name -> batchd.v1.Reservation
+	30, // 18: batchd.v1.FoundOp.founding:type_name -> batchd.v1.Founding
+	28, // 19: batchd.v1.FoundOp.server:type_name -> batchd.v1.Server
+	27, // 20: batchd.v1.FoundOp.tokens:type_name -> batchd.v1.Token
+	26, // 21: batchd.v1.FoundOp.policy:type_name -> batchd.v1.Policy
+	31, // 22: batchd.v1.Recalled.jobs:type_name -> batchd.v1.Job
+	32, // 23: batchd.v1.SubmitOp.spec:type_name -> batchd.v1.JobSpec
+	33, // 24: batchd.v1.SubmitOp.blobs:type_name -> batchd.v1.Blob
+	3,  // 25: batchd.v1.SubmitOp.recalled:type_name -> batchd.v1.Recalled
+	34, // 26: batchd.v1.Placement.job:type_name -> batchd.v1.JobRef
+	35, // 27: batchd.v1.Placement.parts:type_name -> batchd.v1.Part
+	5,  // 28: batchd.v1.PlaceOp.placements:type_name -> batchd.v1.Placement
+	5,  // 29: batchd.v1.PreemptOp.claim:type_name -> batchd.v1.Placement
+	8,  // 30: batchd.v1.PreemptOp.victims:type_name -> batchd.v1.Victim
+	34, // 31: batchd.v1.Victim.job:type_name -> batchd.v1.JobRef
+	36, // 32: batchd.v1.Victim.mode:type_name -> batchd.v1.Preemption
+	34, // 33: batchd.v1.ResumeOp.job:type_name -> batchd.v1.JobRef
+	37, // 34: batchd.v1.ReportOp.reports:type_name -> batchd.v1.Report
+	38, // 35: batchd.v1.Target.ranges:type_name -> batchd.v1.IndexRange
+	39, // 36: batchd.v1.ControlOp.action:type_name -> batchd.v1.JobAction
+	11, // 37: batchd.v1.ControlOp.targets:type_name -> batchd.v1.Target
+	40, // 38: batchd.v1.ControlOp.states:type_name -> batchd.v1.JobState
+	3,  // 39: batchd.v1.ControlOp.recalled:type_name -> batchd.v1.Recalled
+	33, // 40: batchd.v1.ControlOp.blobs:type_name -> batchd.v1.Blob
+	34, // 41: batchd.v1.AlterOp.job:type_name -> batchd.v1.JobRef
+	32, // 42: batchd.v1.AlterOp.spec:type_name -> batchd.v1.JobSpec
+	41, // 43: batchd.v1.EnrolOp.role:type_name -> batchd.v1.Role
+	42, // 44: batchd.v1.RegisterOp.facts:type_name -> batchd.v1.NodeFacts
+	18, // 45: batchd.v1.Receipt.result:type_name -> batchd.v1.Result
+	34, // 46: batchd.v1.Holding.job:type_name -> batchd.v1.JobRef
+	35, // 47: batchd.v1.Holding.part:type_name -> batchd.v1.Part
+	34, // 48: batchd.v1.Edge.target:type_name -> batchd.v1.JobRef
+	43, // 49: batchd.v1.Edge.condition:type_name -> batchd.v1.Condition
+	30, // 50: batchd.v1.SnapshotHeader.founding:type_name -> batchd.v1.Founding
+	26, // 51: batchd.v1.SnapshotHeader.policy:type_name -> batchd.v1.Policy
+	28, // 52: batchd.v1.SnapshotHeader.servers:type_name -> batchd.v1.Server
+	27, // 53: batchd.v1.SnapshotHeader.tokens:type_name -> batchd.v1.Token
+	29, // 54: batchd.v1.SnapshotHeader.reservations:type_name -> batchd.v1.Reservation
+	33, // 55: batchd.v1.SnapshotRecord.blob:type_name -> batchd.v1.Blob
+	44, // 56: batchd.v1.SnapshotRecord.node:type_name -> batchd.v1.Node
+	31, // 57: batchd.v1.SnapshotRecord.job:type_name -> batchd.v1.Job
+	31, // 58: batchd.v1.SnapshotRecord.finished:type_name -> batchd.v1.Job
+	20, // 59: batchd.v1.SnapshotRecord.holding:type_name -> batchd.v1.Holding
+	22, // 60: batchd.v1.SnapshotRecord.edge:type_name -> batchd.v1.Edge
+	19, // 61: batchd.v1.SnapshotRecord.receipt:type_name -> batchd.v1.Receipt
+	21, // 62: batchd.v1.SnapshotRecord.usage:type_name -> batchd.v1.Usage
+	63, // [63:63] is the sub-list for method output_type
+	63, // [63:63] is the sub-list for method input_type
+	63, // [63:63] is the sub-list for extension type_name
+	63, // [63:63] is the sub-list for extension extendee
+	0,  // [0:63] is the sub-list for field type_name
 }
 
 func init() { file_state_proto_init() }
@@ -2011,8 +2421,12 @@ func file_state_proto_init() {
 		(*Command_AddToken)(nil),
 		(*Command_RemoveServer)(nil),
 		(*Command_Evict)(nil),
+		(*Command_Preempt)(nil),
+		(*Command_Resume)(nil),
+		(*Command_Reserve)(nil),
+		(*Command_Unreserve)(nil),
 	}
-	file_state_proto_msgTypes[20].OneofWrappers = []any{
+	file_state_proto_msgTypes[24].OneofWrappers = []any{
 		(*SnapshotRecord_Blob)(nil),
 		(*SnapshotRecord_Node)(nil),
 		(*SnapshotRecord_Job)(nil),
@@ -2020,6 +2434,7 @@ func file_state_proto_init() {
 		(*SnapshotRecord_Holding)(nil),
 		(*SnapshotRecord_Edge)(nil),
 		(*SnapshotRecord_Receipt)(nil),
+		(*SnapshotRecord_Usage)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2027,7 +2442,7 @@ func file_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_state_proto_rawDesc), len(file_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -24,6 +24,9 @@ func (m *Machine) alter(op *api.AlterOp, actor string) error {
 	case job.Array == nil && !takes(job), job.Array != nil && job.Array.Pending+job.Array.Held == 0 && !op.WhileRunning:
 		return refuse("job %s is %s: only its name, retries and walltime can still change", id, job.State.Word())
 	}
+	if err := m.state.CheckQueued(op.Spec, job.Spec); err != nil && job.Index == nil {
+		return err
+	}
 	m.respecify(job, op.Spec, op.Summary, actor)
 	if job.Array != nil {
 		for _, member := range slices.Collect(m.state.Members(job.Number)) {
@@ -38,9 +41,9 @@ func (m *Machine) alter(op *api.AlterOp, actor string) error {
 func (m *Machine) respecify(job *api.Job, spec *api.JobSpec, summary, actor string) {
 	job = m.own(job)
 	if spec.BeginNs != job.Spec.BeginNs {
-		job.NotBeforeNs = m.future(spec.BeginNs)
+		job.NotBeforeNs, job.EligibleAtNs = m.future(spec.BeginNs), max(m.state.now, spec.BeginNs)
 	}
-	job.Spec = spec
+	job.Spec, job.Claim = spec, nil
 	job.Revision++
 	m.note(job, actor+" altered its "+summary, actor)
 	m.put(job)

@@ -32,12 +32,14 @@ func newArray(spec *api.ArraySpec, state api.JobState) *api.Array {
 
 func arraySize(a *api.Array) uint32 { return unfinished(a) + a.Completed + a.Failed + a.Cancelled }
 
-func unfinished(a *api.Array) uint32 { return a.Pending + a.Held + a.Starting + a.Running }
+func unfinished(a *api.Array) uint32 { return a.Pending + a.Held + placedMembers(a) }
+
+func placedMembers(a *api.Array) uint32 { return a.Starting + a.Running + a.Suspended }
 
 // Headroom is how many more members of an array may be placed.
 func Headroom(array *api.Job) uint32 {
 	limit := cmp.Or(array.Spec.Array.Limit, math.MaxUint32)
-	return limit - min(limit, array.Array.Starting+array.Array.Running)
+	return limit - min(limit, placedMembers(array.Array))
 }
 
 // Unrecorded yields the indices of the members in a state that have no record.
@@ -57,7 +59,7 @@ func Member(array *api.Job, index uint32) *api.Job {
 		member := &api.Job{
 			Number: array.Number, Index: &index, Spec: memberSpec(array.Spec), State: state,
 			SubmittedAtNs: array.SubmittedAtNs, Events: array.Events[:min(1, len(array.Events))], Revision: array.Revision,
-			NotBeforeNs: array.NotBeforeNs, Unmet: min(array.Unmet, 1),
+			NotBeforeNs: array.NotBeforeNs, EligibleAtNs: array.EligibleAtNs, Unmet: min(array.Unmet, 1),
 		}
 		switch state {
 		case api.Held:
@@ -164,6 +166,8 @@ func summarise(array *api.Job) change {
 	switch {
 	case a.Running > 0, array.State == api.Running && a.Pending+a.Starting > 0:
 		return change{to: api.Running, text: "members are running"}
+	case a.Suspended > 0:
+		return change{to: api.Suspended, reason: api.ReasonPreempted, text: "members are suspended"}
 	case a.Pending+a.Starting > 0:
 		return change{to: api.Pending, text: "members are waiting"}
 	case a.Held > 0:

@@ -57,6 +57,12 @@ func (m *Machine) setPolicy(next *api.Policy) error {
 			}
 		}
 	}
+	for _, r := range next.Reservations {
+		if policy.Named(m.state.reservations, r.Name) != nil {
+			return refuse("an operator has made a reservation named %s already: delete that one, or rename the policy's", r.Name)
+		}
+	}
+	m.accrueAll()
 	m.state.Policy = next
 	m.effects.Schedule = true
 	return nil

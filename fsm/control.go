@@ -112,14 +112,18 @@ func (m *Machine) actOnJob(o order, job *api.Job) error {
 			return fmt.Errorf("is %s, and only a running job can be signalled", job.State.Word())
 		}
 		job = m.own(job)
-		run := job.Run
-		run.Signals = slices.Concat(run.Signals[max(0, len(run.Signals)+1-maxSignals):], []uint32{o.op.Signal})
-		run.SignalCount++
+		m.signal(job, o.op.Signal)
 		m.note(job, fmt.Sprintf("sent signal %d by %s", o.op.Signal, o.actor), o.actor)
-		m.tellNodes(run, run.Parts)
 		m.put(job)
 	}
 	return nil
+}
+
+func (m *Machine) signal(job *api.Job, signal uint32) {
+	run := job.Run
+	run.Signals = slices.Concat(run.Signals[max(0, len(run.Signals)+1-maxSignals):], []uint32{signal})
+	run.SignalCount++
+	m.tellNodes(run, run.Parts)
 }
 
 var errOperatorHold = errors.New("is held by an operator, and only an operator can release it")
@@ -133,7 +137,7 @@ func (m *Machine) stop(job *api.Job, why api.Stop, actor string) {
 		return
 	}
 	job = m.own(job)
-	job.Run.Stop, job.Run.StoppedBy = why, actor
+	job.Run.Stop, job.Run.StoppedBy, job.Run.StopAtNs = why, actor, 0
 	m.tellNodes(job.Run, job.Run.Parts)
 	if !job.Run.Permitted {
 		m.conclude(job)
@@ -180,7 +184,7 @@ func (m *Machine) readmit(o order, job *api.Job) error {
 }
 
 // RequeueStates is the members that a requeue takes when it names neither states nor members.
-var RequeueStates = []api.JobState{api.Starting, api.Running, api.Failed}
+var RequeueStates = []api.JobState{api.Starting, api.Running, api.Suspended, api.Failed}
 
 func (m *Machine) actOnArray(o order, array *api.Job, target *api.Target) (count uint64, problem error) {
 	chosen, ok := indicesOf(array).selected(target.Ranges)

@@ -206,12 +206,13 @@ func (m *Machine) setUnmet(job *api.Job, unmet uint32) {
 	flipped := (job.Unmet == 0) != (unmet == 0)
 	if job.Unmet = unmet; unmet == 0 {
 		m.note(job, "its dependencies are met", "")
+		m.becomeEligible(job)
 	}
 	m.put(job)
 	if flipped {
 		for _, member := range slices.Collect(m.state.Members(job.Number)) {
 			member = api.Shallow(member)
-			member.Unmet = min(unmet, 1)
+			member.Unmet, member.EligibleAtNs = min(unmet, 1), job.EligibleAtNs
 			m.put(member)
 		}
 	}

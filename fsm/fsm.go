@@ -55,6 +55,9 @@ func New() *Machine { return &Machine{state: emptyView()} }
 // View is the state now. It costs O(1) and never changes.
 func (m *Machine) View() *View { return m.state.clone() }
 
+// Peek is the state without a copy, for the machine's own goroutine. It is valid until the next Apply.
+func (m *Machine) Peek() *View { return &m.state }
+
 // Apply carries out the entry at a log index.
 func (m *Machine) Apply(index uint64, entry *api.Entry) ([]Answer, Effects) {
 	m.state.Index, m.state.now, m.effects = index, entry.TimeNs, Effects{}
@@ -84,6 +87,14 @@ func (m *Machine) apply(command *api.Command, result *api.Result) error {
 		return m.submit(op.Submit, result)
 	case *api.Command_Place:
 		m.place(op.Place)
+	case *api.Command_Preempt:
+		m.preempt(op.Preempt)
+	case *api.Command_Resume:
+		m.resume(op.Resume.Job.ID())
+	case *api.Command_Reserve:
+		return m.reserve(op.Reserve)
+	case *api.Command_Unreserve:
+		return m.unreserve(op.Unreserve)
 	case *api.Command_Report:
 		m.report(op.Report)
 	case *api.Command_Control:

@@ -12,6 +12,10 @@ import (
 type Node struct {
 	*api.Node
 	Used Room
+	// Lent counts the CPUs of suspended parts. They are not in Used, but only preemptors may take them.
+	Lent uint32
+	// SingleUser counts the parts that keep other users off.
+	SingleUser int32
 }
 
 // Room is an amount of one node's resources.
@@ -52,15 +56,33 @@ func (n *Node) Free() Room { return n.Total().Minus(n.Used) }
 
 func (n *Node) hasRoomFor(part *api.Part) bool { return RoomOf(part).Minus(n.Free()) == Room{} }
 
-func (n *Node) taking(part *api.Part) *Node { return &Node{n.Node, n.Used.Plus(RoomOf(part))} }
+func (n Node) taking(h *api.Holding) *Node {
+	room, lent, single := weigh(h)
+	n.Used, n.Lent, n.SingleUser = n.Used.Plus(room), n.Lent+lent, n.SingleUser+single
+	return &n
+}
 
-func (n *Node) freeing(part *api.Part) *Node { return &Node{n.Node, n.Used.Minus(RoomOf(part))} }
+func (n Node) freeing(h *api.Holding) *Node {
+	room, lent, single := weigh(h)
+	n.Used, n.Lent, n.SingleUser = n.Used.Minus(room), n.Lent-lent, n.SingleUser-single
+	return &n
+}
+
+func weigh(h *api.Holding) (room Room, lent uint32, single int32) {
+	if room = RoomOf(h.Part); h.Lent {
+		room.CPUs, lent = 0, room.CPUs
+	}
+	if h.Part.SingleUser {
+		single = 1
+	}
+	return room, lent, single
+}
 
 func (m *Machine) changeNode(name string, edit func(*Node)) {
-	old := m.state.Node(name)
-	node := &Node{api.Shallow(old.Node), old.Used}
-	edit(node)
-	m.state.nodes.put(name, node)
+	node := *m.state.Node(name)
+	node.Node = api.Shallow(node.Node)
+	edit(&node)
+	m.state.nodes.put(name, &node)
 	m.effects.Schedule = true
 }
 

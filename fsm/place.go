@@ -20,7 +20,7 @@ func (m *Machine) place(op *api.PlaceOp) {
 		m.state.lastPlacement++
 		n := uint32(len(p.Parts))
 		// One node prepares and starts in one step. Several must all be ready first.
-		job.Run = &api.Run{Placement: m.state.lastPlacement, Parts: p.Parts, Attempt: job.Attempt + 1, Permitted: n == 1, Unready: n, Remaining: n}
+		job.Run = &api.Run{Placement: m.state.lastPlacement, Parts: p.Parts, Attempt: job.Attempt + 1, PlacedAtNs: m.state.now, Permitted: n == 1, Unready: n, Remaining: n}
 		for rank, part := range p.Parts {
 			m.hold(&api.Holding{Placement: job.Run.Placement, Job: p.Job, Part: part, Rank: uint32(rank)})
 		}
@@ -57,13 +57,13 @@ func holdingKey(h *api.Holding) Notice { return Notice{h.Part.Node, h.Placement}
 
 func (m *Machine) hold(h *api.Holding) {
 	m.state.holdings.put(holdingKey(h), h)
-	m.state.nodes.put(h.Part.Node, m.state.Node(h.Part.Node).taking(h.Part))
+	m.state.nodes.put(h.Part.Node, m.state.Node(h.Part.Node).taking(h))
 	m.effects.Notices = append(m.effects.Notices, holdingKey(h))
 }
 
 func (m *Machine) release(h *api.Holding) {
 	m.state.holdings.delete(holdingKey(h))
-	m.state.nodes.put(h.Part.Node, m.state.Node(h.Part.Node).freeing(h.Part))
+	m.state.nodes.put(h.Part.Node, m.state.Node(h.Part.Node).freeing(h))
 	m.effects.Notices = append(m.effects.Notices, holdingKey(h))
 	m.effects.Schedule = true
 }
@@ -83,6 +83,9 @@ func (v *View) Holder(h *api.Holding) *api.Job {
 	return nil
 }
 
+// Stopping reports whether a placement is on its way out.
+func Stopping(run *api.Run) bool { return run.Stop != api.Stop_STOP_UNSPECIFIED || run.Outcome != nil }
+
 // Assignment is what a node should be doing about a placement, or nil if it holds nothing of it.
 func (v *View) Assignment(key Notice) *api.Assignment {
 	h := v.holdings.get(key)
@@ -96,7 +99,9 @@ func (v *View) Assignment(key Notice) *api.Assignment {
 	}
 	run := job.Run
 	switch {
-	case run.Stop != api.Stop_STOP_UNSPECIFIED || run.Outcome != nil:
+	case Stopping(run) && (run.StopAtNs == 0 || run.Outcome != nil):
+	case run.Suspend:
+		a.Desire = api.Desire_DESIRE_SUSPEND
 	case run.Permitted:
 		a.Desire = api.Desire_DESIRE_RUN
 	default:

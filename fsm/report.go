@@ -42,9 +42,12 @@ func (m *Machine) reportPart(h *api.Holding, r *api.Report) {
 			job = m.own(job)
 		}
 	}
-	if r.Outcome != nil {
+	switch {
+	case r.Outcome != nil:
 		m.partEnded(job, h, r.Outcome)
-	} else {
+	case run.Suspend && r.Frozen == run.Suspensions && !h.Lent:
+		m.partFrozen(job, m.state.Holding(h.Part.Node, h.Placement))
+	default:
 		m.put(job)
 	}
 }
@@ -63,6 +66,8 @@ func (m *Machine) started(job *api.Job, at int64) {
 	job.Run.Started, job.StartedAtNs, job.ExitCode = true, at, nil
 	m.countAttempt(job)
 	m.creditStart(job)
+	// Only a running job can be preempted.
+	m.effects.Schedule = m.effects.Schedule || job.Spec.Qos != ""
 	m.move(job, change{to: api.Running, text: fmt.Sprintf("attempt %d started on %s", job.Attempt, job.Run.Parts[0].Node)})
 }
 
@@ -118,6 +123,8 @@ func (m *Machine) conclude(job *api.Job) {
 		end(api.Cancelled, api.ReasonCancelled, "cancelled by "+run.StoppedBy, run.StoppedBy)
 	case run.Stop == api.Stop_STOP_REQUEUE:
 		m.requeue(job, "requeued by "+run.StoppedBy, run.StoppedBy)
+	case run.Stop == api.Stop_STOP_PREEMPT && !outcome.GetUndisturbed():
+		m.requeue(job, "preempted by "+run.StoppedBy, "")
 	case ending == api.Ending_ENDING_WALLTIME:
 		end(api.Failed, api.ReasonWalltime, outcome.Message, "")
 	case ending == api.Ending_ENDING_MEMORY:

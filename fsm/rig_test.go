@@ -286,6 +286,6 @@ func indicesText(v *View) string {
 	for hash, b := range v.blobs.from("") {
 		fmt.Fprintln(&text, "blob", hash, b.users)
 	}
-	fmt.Fprintln(&text, v.Tally("batch"), v.userJobs.get("ann"), v.edgesByDependent.len(), v.receiptsByAge.len())
+	fmt.Fprintln(&text, v.Tally("batch"), v.Ledger(Party{Kind: User, Name: "ann"}).load, v.heads.len(), v.placed.len(), v.claimants.len(), v.edgesByDependent.len(), v.receiptsByAge.len())
 	return text.String()
 }

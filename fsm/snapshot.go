@@ -18,7 +18,7 @@ func (v *View) WriteSnapshot(w io.Writer) error {
 	header := &api.SnapshotHeader{
 		Format: api.Format, Index: v.Index, TimeNs: v.now,
 		LastJob: v.LastJob, LastPlacement: v.lastPlacement, LastFinished: v.LastFinished, Evicted: v.Evicted,
-		Founding: v.Founding, Policy: v.Policy, Servers: v.Servers, Tokens: v.Tokens,
+		Founding: v.Founding, Policy: v.Policy, Servers: v.Servers, Tokens: v.Tokens, Reservations: v.reservations,
 	}
 	if _, err := protodelim.MarshalTo(buffered, header); err != nil {
 		return err
@@ -31,7 +31,7 @@ func (v *View) WriteSnapshot(w io.Writer) error {
 	return buffered.Flush()
 }
 
-// records yields blobs before the jobs that name them, and nodes before their holdings.
+// records yields blobs before the jobs that name them, nodes before their holdings, and usage after the jobs that would add to it.
 func (v *View) records(yield func(*api.SnapshotRecord) bool) {
 	type R = api.SnapshotRecord
 	_ = each(v.blobs.values(), yield, func(b blob) *R { return &R{Record: &api.SnapshotRecord_Blob{Blob: b.Blob}} }) &&
@@ -40,7 +40,8 @@ func (v *View) records(yield func(*api.SnapshotRecord) bool) {
 		each(v.finished.values(), yield, func(j *api.Job) *R { return &R{Record: &api.SnapshotRecord_Finished{Finished: j}} }) &&
 		each(v.holdings.values(), yield, func(h *api.Holding) *R { return &R{Record: &api.SnapshotRecord_Holding{Holding: h}} }) &&
 		each(v.edges.values(), yield, func(e *api.Edge) *R { return &R{Record: &api.SnapshotRecord_Edge{Edge: e}} }) &&
-		each(v.receipts.values(), yield, func(r *api.Receipt) *R { return &R{Record: &api.SnapshotRecord_Receipt{Receipt: r}} })
+		each(v.receipts.values(), yield, func(r *api.Receipt) *R { return &R{Record: &api.SnapshotRecord_Receipt{Receipt: r}} }) &&
+		each(v.usages, yield, func(u *api.Usage) *R { return &R{Record: &api.SnapshotRecord_Usage{Usage: u}} })
 }
 
 func each[V any](values iter.Seq[V], yield func(*api.SnapshotRecord) bool, wrap func(V) *api.SnapshotRecord) bool {
@@ -67,6 +68,7 @@ func ReadSnapshot(r io.Reader) (*Machine, error) {
 	v.Index, v.now = header.Index, header.TimeNs
 	v.LastJob, v.lastPlacement, v.LastFinished, v.Evicted = header.LastJob, header.LastPlacement, header.LastFinished, header.Evicted
 	v.Founding, v.Policy, v.Servers, v.Tokens = header.Founding, header.Policy, header.Servers, header.Tokens
+	v.reservations = header.Reservations
 	for {
 		record := &api.SnapshotRecord{}
 		if err := options.UnmarshalFrom(buffered, record); errors.Is(err, io.EOF) {
@@ -95,5 +97,7 @@ func (m *Machine) restore(record *api.SnapshotRecord) {
 		m.addEdge(r.Edge)
 	case *api.SnapshotRecord_Receipt:
 		m.putReceipt(r.Receipt)
+	case *api.SnapshotRecord_Usage:
+		m.restoreUsage(r.Usage)
 	}
 }

@@ -1,8 +1,6 @@
 package fsm
 
 import (
-	"connectrpc.com/connect/v2"
-
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/fsm/policy"
 )
@@ -12,8 +10,8 @@ func (m *Machine) submit(op *api.SubmitOp, result *api.Result) error {
 	if policy.Queue(v.Policy, spec.Queue) == nil {
 		return ErrStale
 	}
-	if limit := v.Policy.MaxQueuedPerUser; v.userJobs.get(spec.User) >= int64(limit) {
-		return connect.Errorf(connect.CodeResourceExhausted, "%s has %d unfinished jobs, which is the limit (max_queued_per_user): wait for some to end, or use an array", spec.User, limit)
+	if err := v.CheckQueued(spec, nil); err != nil {
+		return err
 	}
 	recalled, err := m.recall(op.Recalled)
 	if err != nil {

@@ -21,7 +21,7 @@ func wakeTime(job *api.Job) int64 {
 	if job == nil || job.State.Finished() {
 		return 0
 	}
-	earliest := job.NotBeforeNs
+	earliest := cmp.Or(job.Run.GetStopAtNs(), job.NotBeforeNs)
 	for _, failure := range job.StartFailures {
 		if failure.UntilNs != 0 && (earliest == 0 || failure.UntilNs < earliest) {
 			earliest = failure.UntilNs
@@ -42,7 +42,11 @@ func (m *Machine) fireTimers() {
 		if !ok || key.time > m.state.now {
 			return
 		}
-		job := api.Shallow(m.state.Record(key.job))
+		job := m.own(m.state.Record(key.job))
+		if at := job.Run.GetStopAtNs(); at != 0 && at <= m.state.now {
+			job.Run.StopAtNs = 0
+			m.tellNodes(job.Run, job.Run.Parts)
+		}
 		if job.NotBeforeNs <= m.state.now {
 			job.NotBeforeNs = 0
 		}

@@ -14,8 +14,8 @@ var transitions = [...][]api.JobState{
 	api.Pending:   {api.Held, api.Starting, api.Cancelled},
 	api.Held:      {api.Pending, api.Cancelled},
 	api.Starting:  {api.Running, api.Pending, api.Failed, api.Cancelled},
-	api.Running:   {api.Completed, api.Failed, api.Cancelled, api.Pending},
-	api.Suspended: {},
+	api.Running:   {api.Completed, api.Failed, api.Cancelled, api.Pending, api.Suspended},
+	api.Suspended: {api.Running, api.Completed, api.Failed, api.Cancelled, api.Pending},
 	api.Completed: {api.Pending},
 	api.Failed:    {api.Pending},
 	api.Cancelled: {api.Pending},
@@ -46,6 +46,9 @@ func (m *Machine) move(job *api.Job, c change) {
 		job.Detail = c.text
 	}
 	m.note(job, c.text, c.actor)
+	if job.Claim = nil; !c.to.Finished() && (from == api.JobState_JOB_STATE_UNSPECIFIED || from == api.Held || from.Finished()) {
+		m.becomeEligible(job)
+	}
 	if from.Finished() {
 		job.EndedAtNs, job.HistoryNumber = 0, 0
 	}
@@ -58,6 +61,9 @@ func (m *Machine) move(job *api.Job, c change) {
 		m.memberMoved(job, from)
 	}
 }
+
+// becomeEligible starts a job's wait afresh: time on hold, or behind a dependency, earns no priority.
+func (m *Machine) becomeEligible(job *api.Job) { job.EligibleAtNs = max(m.state.now, job.Spec.BeginNs) }
 
 // note adds an event to the caller's own copy of a job.
 func (m *Machine) note(job *api.Job, text, actor string) {
@@ -78,6 +84,9 @@ func (m *Machine) finish(job *api.Job) {
 	job.HistoryNumber = m.state.LastFinished
 	m.state.finished.put(job.HistoryNumber, job)
 	m.effects.Archive = true
+	if job.Run.GetStarted() {
+		m.noteRunTime(job)
+	}
 	if job.Index == nil && job.Unmet > 0 {
 		m.dropEdgesOf(job.Number)
 	}

@@ -22,6 +22,8 @@ type View struct {
 
 	now           int64
 	lastPlacement uint64
+	// reservations holds the operators', by name.
+	reservations []*api.Reservation
 
 	jobs     table[api.JobID, *api.Job]
 	finished table[uint64, *api.Job]
@@ -30,14 +32,17 @@ type View struct {
 	holdings table[Notice, *api.Holding]
 	edges    table[edgeKey, *api.Edge]
 	receipts table[receiptKey, *api.Receipt]
+	ledgers  table[Party, *Ledger]
 
 	// The rest are indices, which a snapshot leaves out.
-	ready            set[readyKey]
+	ready            table[readyKey, *api.Job]
+	heads            table[Shape, *Head]
+	placed           table[timerKey, *api.Job]
+	claimants        table[api.JobID, *api.Job]
 	timers           set[timerKey]
 	edgesByDependent table[edgeKey, *api.Edge]
 	receiptsByAge    set[receiptAge]
 	queueTallies     table[string, Tally]
-	userJobs         table[string, int64]
 }
 
 func emptyView() View {
@@ -50,12 +55,15 @@ func emptyView() View {
 		holdings:         newTable[Notice, *api.Holding](compareNotices),
 		edges:            newTable[edgeKey, *api.Edge](edgesByTarget),
 		receipts:         newTable[receiptKey, *api.Receipt](receiptKey.compare),
-		ready:            newTable[readyKey, struct{}](readyKey.compare),
+		ledgers:          newTable[Party, *Ledger](Party.compare),
+		ready:            newTable[readyKey, *api.Job](readyKey.compare),
+		heads:            newTable[Shape, *Head](Shape.compare),
+		placed:           newTable[timerKey, *api.Job](timerKey.compare),
+		claimants:        newTable[api.JobID, *api.Job](api.JobID.Compare),
 		timers:           newTable[timerKey, struct{}](timerKey.compare),
 		edgesByDependent: newTable[edgeKey, *api.Edge](edgesByDependent),
 		receiptsByAge:    newTable[receiptAge, struct{}](receiptAge.compare),
 		queueTallies:     newTable[string, Tally](cmp.Compare),
-		userJobs:         newTable[string, int64](cmp.Compare),
 	}
 }
 
@@ -73,7 +81,10 @@ func (v *View) clone() *View {
 	c.edgesByDependent.detach()
 	c.receiptsByAge.detach()
 	c.queueTallies.detach()
-	c.userJobs.detach()
+	c.ledgers.detach()
+	c.heads.detach()
+	c.placed.detach()
+	c.claimants.detach()
 	return &c
 }
 
@@ -121,6 +132,11 @@ func (v *View) Nodes() iter.Seq[*Node] { return v.nodes.values() }
 // Holdings yields what placements hold on a node.
 func (v *View) Holdings(node string) iter.Seq[*api.Holding] {
 	return v.holdings.while(Notice{Node: node}, func(key Notice) bool { return key.Node == node })
+}
+
+// Holding is what a placement still holds on a node, or nil.
+func (v *View) Holding(node string, placement uint64) *api.Holding {
+	return v.holdings.get(Notice{node, placement})
 }
 
 // Tally counts a queue's unfinished jobs, and array members one by one.

@@ -49,6 +49,10 @@ func (r *Request) setAttribute(it item, l *layer) (err error) {
 			if i := strings.IndexAny(extension, ":="); i >= 0 {
 				extension = extension[:i] + "=" + extension[i+1:]
 			}
+			// Maui also spells a reservation as one of a job's flags.
+			if flag, name, _ := strings.Cut(extension, ":"); strings.EqualFold(flag, "flags=advres") {
+				extension = "advres=" + name
+			}
 			l.items = append(l.items, newItem(it.origin, extension))
 		}
 	default:

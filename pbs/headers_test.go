@@ -133,7 +133,7 @@ func TestHeaderSpellings(t *testing.T) {
 			{header: "-l walltime=1,select=3:ncpus=4+1:ncpus=2:ngpus=1", shares: "3x4 gpus=0 mpi=1 omp=4 + 1x2 gpus=1 mpi=1 omp=2 free 1s"},
 			{header: "-l select=ncpus=8:mpiprocs=2:ompthreads=4:host=n1", shares: "1x8 mpi=2 omp=4 @n1 free"},
 			{header: "-l place=scatter:excl,select=2", shares: "2x0 mpi=1 omp=1 exclusive"},
-			{header: "-l select=2,place=pack:group=rack", shares: "2x0 mpi=1 omp=1 pack others[place=group=rack]", warns: "group=rack"},
+			{header: "-l select=2,place=pack:group=rack", shares: "2x0 mpi=1 omp=1 pack set=rack"},
 		},
 		"chunk without ncpus":      {{header: "-l select=3:mpiprocs=4", shares: "3x0 mpi=4 omp=1 free"}},
 		"site-specific chunk keys": {{header: "-l select=1:ncpus=2:cpu_gen=zen", shares: "1x2 mpi=1 omp=2 [cpu_gen=zen] free"}},

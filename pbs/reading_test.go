@@ -86,6 +86,8 @@ func describe(r *api.Resources) string {
 	add(r.Arrangement == free, "free")
 	add(r.Arrangement == pack, "pack")
 	add(r.Exclusive, "exclusive")
+	add(r.SingleUser, "single-user")
+	add(r.NodeSet != "", "set=%s", r.NodeSet)
 	add(r.WalltimeSeconds > 0, "%ds", r.WalltimeSeconds)
 	add(len(r.Others) > 0, "others%v", r.Others)
 	return strings.Join(words, " ")

@@ -80,8 +80,35 @@ func (r *Request) Apply(options []Option) error {
 			return errorAt(*l.depend, err)
 		}
 	}
-	return r.resources.apply(l.items)
+	items, err := r.takeNames(l.items)
+	if err != nil {
+		return err
+	}
+	return r.resources.apply(items)
 }
+
+// takeNames applies the items that name a QOS or a reservation, and gives the others.
+func (r *Request) takeNames(items []item) (rest []item, err error) {
+	for _, it := range items {
+		switch it.key {
+		case "qos":
+			r.SetQOS(it.value)
+			err = api.CheckName("the QOS", it.value)
+		case "advres":
+			r.Spec.Reservation = it.value
+			err = api.CheckName("the reservation", it.value)
+		default:
+			rest = append(rest, it)
+		}
+		if err != nil {
+			return nil, it.fault(err)
+		}
+	}
+	return rest, nil
+}
+
+// SetQOS asks for a QOS by name. An empty name returns to the default.
+func (r *Request) SetQOS(name string) { r.Spec.Qos, r.Spec.QosIsDefault = name, false }
 
 // Walltime is what the layers so far ask for, or zero.
 func (r *Request) Walltime() time.Duration { return time.Duration(r.resources.walltime) * time.Second }

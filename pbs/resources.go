@@ -55,6 +55,8 @@ type resources struct {
 	place       *api.Arrangement
 	// Any of these makes the job exclusive. Each is replaced only by its own kind.
 	exclusive, exclusivePlace, exclusivePolicy bool
+	singleUser                                 bool
+	nodeSet                                    string
 
 	walltime           int64
 	jobMem, memPerCPU  uint64
@@ -71,6 +73,7 @@ type resources struct {
 func newResources(base *api.Resources, warnings *Warnings) resources {
 	r := resources{
 		chunks: base.GetChunks(), arrangement: base.GetArrangement(), exclusivePlace: base.GetExclusive(),
+		singleUser: base.GetSingleUser(), nodeSet: base.GetNodeSet(),
 		walltime: base.GetWalltimeSeconds(), others: map[string]string{}, warnings: warnings,
 	}
 	if len(r.chunks) > 0 && r.chunks[0].Slots > 0 {
@@ -241,7 +244,8 @@ func (r *resources) set(it item) (err error) {
 		return r.setPlace(it)
 	case "naccesspolicy":
 		policy := strings.ToLower(it.value)
-		if r.exclusivePolicy = policy == "singlejob" || policy == "singletask"; !r.exclusivePolicy && policy != "shared" {
+		r.exclusivePolicy, r.singleUser = policy == "singlejob" || policy == "singletask", policy == "singleuser"
+		if !r.exclusivePolicy && !r.singleUser && policy != "shared" {
 			r.keep(it)
 		}
 	case "size", "mppdepth", "mppnodes":
@@ -271,9 +275,9 @@ func seconds(d time.Duration) int64 { return int64(divideUp(uint64(d), uint64(ti
 func divideUp(a, b uint64) uint64 { return a/b + min(a%b, 1) }
 
 func (r *resources) setPlace(it item) error {
-	r.place, r.exclusivePlace = nil, false
-	for field := range strings.SplitSeq(strings.ToLower(it.value), ":") {
-		switch field {
+	r.place, r.exclusivePlace, r.nodeSet = nil, false, ""
+	for field := range strings.SplitSeq(it.value, ":") {
+		switch strings.ToLower(field) {
 		case "free":
 			r.place = new(free)
 		case "pack":
@@ -284,13 +288,25 @@ func (r *resources) setPlace(it item) error {
 			r.exclusivePlace = true
 		case "shared":
 		default:
-			if !strings.HasPrefix(field, "group=") {
-				return fmt.Errorf("%s is not free, pack, scatter, excl or shared", show(field))
+			group := newItem(it.origin, field)
+			if group.key != "group" {
+				return fmt.Errorf("%s is not free, pack, scatter, excl, shared or group=KEY", show(field))
 			}
-			r.keep(item{it.origin, it.key, field})
+			if err := CheckNodeSet(group.value); err != nil {
+				return err
+			}
+			r.nodeSet = group.value
 		}
 	}
 	return nil
+}
+
+// CheckNodeSet verifies the key of the feature that all of a job's nodes are to agree on.
+func CheckNodeSet(key string) error {
+	if name, _, valued := strings.Cut(key, "="); valued {
+		return fmt.Errorf("a node set is a feature's key alone, such as %s: for one set, ask for the feature %s", show(name), show(key))
+	}
+	return checkFeature(key)
 }
 
 // keep records a resource that batchd does not act on, and says so.

@@ -23,9 +23,11 @@ type ResourceFlags struct {
 	MemBytes *uint64
 	GPUs     *uint32
 	// Features replace all others. An empty name stands for none.
-	Features  []string
-	Exclusive *bool
-	Walltime  *time.Duration
+	Features   []string
+	Exclusive  *bool
+	Walltime   *time.Duration
+	SingleUser *bool
+	NodeSet    *string
 }
 
 // finish turns what was said of the whole job into what each share gets.
@@ -44,7 +46,8 @@ func (r *resources) finish(flags ResourceFlags) (*api.Resources, error) {
 	r.warnOfReplaced(flags)
 	result := &api.Resources{
 		Chunks: r.chunks, Arrangement: r.arrangement, WalltimeSeconds: r.walltime,
-		Exclusive: r.exclusive || r.exclusivePlace || r.exclusivePolicy,
+		Exclusive:  r.exclusive || r.exclusivePlace || r.exclusivePolicy,
+		SingleUser: *cmp.Or(flags.SingleUser, &r.singleUser), NodeSet: *cmp.Or(flags.NodeSet, &r.nodeSet),
 	}
 	if flags.Exclusive != nil {
 		result.Exclusive = *flags.Exclusive

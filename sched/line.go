@@ -28,7 +28,8 @@ func newLine(v *fsm.View) *line {
 		return cmp.Or(cmp.Compare(b.priority, a.priority), byAge(a.heads.items[0], b.heads.items[0]))
 	}}}
 	owners := map[key]*owner{}
-	for job := range v.ShapeHeads() {
+	for head := range v.Heads() {
+		job := head.Job
 		k := key{job.Spec.User, policy.Queue(v.Policy, job.Spec.Queue).GetPriority()}
 		if owners[k] == nil {
 			owners[k] = &owner{k.priority, ordered[*api.Job]{compare: byOwnersOrder}}

@@ -43,7 +43,7 @@ func (p *pass) startInPriorityOrder() {
 	line := newLine(p.view)
 	for job := line.first(); job != nil && !p.done(); job = line.first() {
 		if p.start(job) {
-			line.replaceFirst(p.view.NextOfShape(job))
+			line.replaceFirst(p.view.Behind(fsm.ShapeOf(job), job))
 		} else {
 			// One misfit rules out its shape.
 			line.replaceFirst(nil)

@@ -14,7 +14,10 @@ import (
 const maxKeyBytes = 128
 
 // batchService answers users.
-type batchService struct{ *server }
+type batchService struct {
+	*server
+	api.UnimplementedBatchHandler
+}
 
 func invalid(err error) error { return connect.NewError(connect.CodeInvalidArgument, err.Error()) }
 

@@ -113,7 +113,7 @@ func ignoreEnd(ctx context.Context, err error) error {
 
 func (s *server) serve(ctx context.Context) error {
 	services := connect.NewServer()
-	api.RegisterBatchHandler(services, batchService{s})
+	api.RegisterBatchHandler(services, batchService{server: s})
 	api.RegisterClusterHandler(services, clusterService{s})
 	if s.config.Services != nil {
 		s.config.Services(services, s.daemon.Identity.Host())

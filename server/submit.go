@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -26,21 +27,22 @@ func (b batchService) Submit(ctx context.Context, request *api.SubmitRequest) (*
 		defer t.eviction.RUnlock()
 	}
 	script, env := newBlob(request.Script), newBlob(api.JoinEnv(request.Env))
+	owned := api.Shallow(cmp.Or(request.Spec, &api.JobSpec{}))
+	owned.User, owned.Groups, owned.SubmitHost, owned.SystemAccount = u.name(), u.User.Groups, u.Peer.Host(), u.User.System
+	owned.ScriptHash, owned.EnvHash = script.GetHash(), env.GetHash()
 	response := &api.SubmitResponse{}
 	result, err := t.change(ctx, u, request.Key, func(r records, command *api.Command) (err error) {
 		if err := u.mayRunJobs(r.view.Policy, b.config.Private); err != nil {
 			return err
 		}
-		op := &api.SubmitOp{}
-		if op.Spec, err = policy.Resolve(r.view.Policy, request.Spec); err != nil {
-			return invalid(err)
+		if err := policy.CheckBoost(0, request.Spec.GetBoost(), u.operator); err != nil {
+			return policy.CallError(err)
 		}
-		spec := op.Spec
-		spec.User, spec.SubmitHost, spec.SystemAccount = u.name(), u.Peer.Host(), u.User.System
-		spec.ScriptHash, spec.EnvHash = script.GetHash(), env.GetHash()
-		if response.Warnings, err = admitResources(r.view, spec); err != nil {
-			return err
+		spec, err := policy.Admit(r.view.Policy, owned, fitting(r.view, nil, &response.Warnings))
+		if err != nil {
+			return policy.CallError(err)
 		}
+		op := &api.SubmitOp{Spec: spec}
 		for _, blob := range []*api.Blob{script, env} {
 			if blob != nil && r.view.Blob(blob.Hash) == nil {
 				op.Blobs = append(op.Blobs, blob)
@@ -66,18 +68,28 @@ func newBlob(data []byte) *api.Blob {
 	return &api.Blob{Hash: pki.Hash(data), Data: data}
 }
 
-// admitResources refuses a resolved request that its queue forbids or that no node could ever meet.
-func admitResources(view *fsm.View, spec *api.JobSpec) (warnings []string, err error) {
-	if err := policy.CheckMaxima(view.Policy, spec); err != nil {
-		return nil, connect.NewError(connect.CodeOutOfRange, err.Error())
+// fitting makes the check of whether the cluster could take a job, which was as given if it is altered.
+// Each job that passes leaves its warnings.
+func fitting(view *fsm.View, was *api.JobSpec, warnings *[]string) func(*api.JobSpec) error {
+	return func(spec *api.JobSpec) error {
+		if spec.Reservation != "" {
+			if err := policy.CheckNamedReservation(view.Reservations(), spec); err != nil {
+				return err
+			}
+		}
+		// The state machine has the last word on this, but a full queue must not end a route.
+		if err := view.CheckQueued(spec, was); err != nil {
+			return err
+		}
+		found := sched.MatchAttributes(view, spec.Resources)
+		if err := sched.Feasible(view, spec); errors.Is(err, sched.ErrNoNodes) {
+			found = append(found, err.Error()+": the job waits for an agent to join")
+		} else if err != nil {
+			return connect.Errorf(connect.CodeOutOfRange, "no node can run this job: %v", err)
+		}
+		*warnings = found
+		return nil
 	}
-	warnings = sched.MatchAttributes(view, spec.Resources)
-	if err := sched.Feasible(view, spec); errors.Is(err, sched.ErrNoNodes) {
-		warnings = append(warnings, err.Error()+": the job waits for an agent to join")
-	} else if err != nil {
-		return nil, connect.Errorf(connect.CodeOutOfRange, "no node can run this job: %v", err)
-	}
-	return warnings, nil
 }
 
 // recallDependencies checks that each job named exists, and fetches those that have left the state.
@@ -118,7 +130,10 @@ func (b batchService) AlterJob(ctx context.Context, request *api.AlterJobRequest
 		return nil, invalid(err)
 	}
 	response := &api.AlterJobResponse{}
-	_, err = t.change(ctx, u, request.Key, func(r records, command *api.Command) error {
+	// An array's change is checked against its members, and theirs against it, so each must see the one before applied.
+	t.alterations.Lock()
+	defer t.alterations.Unlock()
+	_, err = t.change(context.WithoutCancel(ctx), u, request.Key, func(r records, command *api.Command) error {
 		job, err := r.job(id)
 		switch {
 		case err != nil:
@@ -128,31 +143,16 @@ func (b batchService) AlterJob(ctx context.Context, request *api.AlterJobRequest
 		case job.Revision != request.Revision:
 			return connect.Errorf(connect.CodeAborted, "job %s was altered meanwhile", id)
 		}
-		op := &api.AlterOp{Job: id.Ref(), Revision: job.Revision}
-		response.Warnings, err = admitAlteration(r.view, u, job, request.Spec, op)
-		if op.Summary != "" || job.State.Finished() {
+		alterer := policy.Alterer{Policy: r.view.Policy, Operator: u.operator, Fits: fitting(r.view, job.Spec, &response.Warnings)}
+		spec, change, err := alterer.Alter(job, r.view.Members(job.Number), request.Spec)
+		if err != nil {
+			return policy.CallError(err)
+		}
+		if change.Summary != "" || job.State.Finished() {
+			op := &api.AlterOp{Job: id.Ref(), Revision: job.Revision, Spec: spec, Summary: change.Summary, WhileRunning: change.WhileRunning}
 			command.Op = &api.Command_Alter{Alter: op}
 		}
-		return err
+		return nil
 	})
 	return response, err
-}
-
-func admitAlteration(view *fsm.View, u user, job *api.Job, asked *api.JobSpec, op *api.AlterOp) (warnings []string, err error) {
-	if op.Spec, err = policy.Resolve(view.Policy, asked); err != nil {
-		return nil, invalid(err)
-	}
-	alteration, err := policy.Compare(job.Spec, op.Spec)
-	if err != nil {
-		return nil, invalid(err)
-	}
-	op.Summary, op.WhileRunning = alteration.Summary, alteration.Harmless && (u.operator || !alteration.Longer)
-	if job.Array == nil && job.State.Placed() && alteration.Harmless && !op.WhileRunning {
-		return nil, connect.Errorf(connect.CodePermissionDenied, "job %s is %s, so only an operator can extend its walltime", job.ID(), job.State.Word())
-	}
-	// An operator may extend a walltime past the queue's maximum.
-	if op.WhileRunning {
-		return nil, nil
-	}
-	return admitResources(view, op.Spec)
 }

@@ -34,6 +34,8 @@ type term struct {
 	eviction sync.RWMutex
 	// membership orders changes to the set of servers.
 	membership sync.Mutex
+	// alterations orders changes to jobs' specs.
+	alterations sync.Mutex
 }
 
 // followLeadership runs a term for as long as Raft says that this server leads.

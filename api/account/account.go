@@ -92,9 +92,8 @@ func findUser(key string) (*User, error) {
 }
 
 func getent(database, key string, fieldCount int) ([]string, error) {
-	const notFound = 2
 	out, err := run("getent", "--", database, key)
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == notFound {
+	if isNotFound(err) {
 		return nil, ErrUnknown
 	}
 	if err != nil {
@@ -105,6 +104,13 @@ func getent(database, key string, fieldCount int) ([]string, error) {
 		return nil, fmt.Errorf("not readable: getent %s gave %q", database, out)
 	}
 	return fields, nil
+}
+
+// isNotFound reports whether getent lacked one of the keys.
+func isNotFound(err error) bool {
+	const notFound = 2
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	return ok && exit.ExitCode() == notFound
 }
 
 func run(program string, args ...string) (string, error) {

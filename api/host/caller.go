@@ -25,15 +25,22 @@ type User struct {
 	System bool
 	// Admin marks root and the daemon's own user. It gives rights only when a server says it.
 	Admin bool
+	// Groups is the user's groups, the primary one first, joined by colons. Only a submission carries them.
+	Groups string
 }
 
-func userOf(found *account.User, daemonUID uint32) User {
-	return User{Name: found.Name, System: account.IsSystem(found.UID), Admin: found.UID == 0 || found.UID == daemonUID}
+func userOf(found *account.User, daemonUID uint32, procedure string) (user User, err error) {
+	user = User{Name: found.Name, System: account.IsSystem(found.UID), Admin: found.UID == 0 || found.UID == daemonUID}
+	if procedure == api.BatchSubmitProcedure {
+		user.Groups, err = found.GroupNames()
+	}
+	return user, err
 }
 
 func (u User) write(header http.Header) {
 	header.Set(userHeader, url.Values{
 		"name":   {u.Name},
+		"groups": {u.Groups},
 		"system": {strconv.FormatBool(u.System)},
 		"admin":  {strconv.FormatBool(u.Admin)},
 	}.Encode())
@@ -98,7 +105,7 @@ func authenticated(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if peer, ok := pki.PeerOf(r.TLS); ok {
 			claim, _ := url.ParseQuery(r.Header.Get(userHeader))
-			user := User{Name: claim.Get("name"), System: claim.Get("system") == "true", Admin: claim.Get("admin") == "true" && peer.IsServer()}
+			user := User{Name: claim.Get("name"), Groups: claim.Get("groups"), System: claim.Get("system") == "true", Admin: claim.Get("admin") == "true" && peer.IsServer()}
 			user.System = user.System || user.Name == "root"
 			r = r.WithContext(WithCaller(r.Context(), Caller{peer, user}))
 		}

@@ -95,7 +95,7 @@ func refuse(w http.ResponseWriter, r *http.Request, err error) {
 }
 
 func (g *gateway) route(w http.ResponseWriter, r *http.Request) error {
-	user, err := g.user(r.Context())
+	user, err := g.user(r.Context(), r.URL.Path)
 	if err != nil {
 		return err
 	}
@@ -129,7 +129,7 @@ func (g *gateway) route(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (g *gateway) user(ctx context.Context) (User, error) {
+func (g *gateway) user(ctx context.Context, procedure string) (User, error) {
 	uid, ok := ctx.Value(uidKey{}).(uint32)
 	own := uint32(os.Geteuid())
 	if !ok || g.daemon.Private && uid != own {
@@ -141,7 +141,7 @@ func (g *gateway) user(ctx context.Context) (User, error) {
 	} else if err != nil {
 		return User{}, err
 	}
-	return userOf(found, own), nil
+	return userOf(found, own, procedure)
 }
 
 func (g *gateway) proxy(user User, host, address string) *httputil.ReverseProxy {

@@ -1,5 +1,5 @@
-// Package units reads and writes durations, times, sizes and ranges of host
-// names as people type them. It does no I/O and never reads the clock.
+// Package units reads and writes durations, times, sizes, signals and ranges of host
+// names as people type them. It reads no file but a time zone's, and never the clock.
 package units
 
 import (

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"strconv"
 
 	"connectrpc.com/connect/v2"
 	"github.com/spf13/cobra"
@@ -42,6 +43,7 @@ Without an ID or --user, only your own jobs are chosen.`,
 		Example: `  batchd alter --cpus 16 --mem 32G 42
   batchd alter --walltime +30m 42
   batchd alter --array-limit 100 43
+  batchd alter --boost 1 42
   batchd alter --state pending --in-queue short --queue long`,
 		RunE: func(cmd *cobra.Command, ids []string) error { return al.run(cmd.Context(), ids) },
 	}
@@ -50,11 +52,20 @@ Without an ID or --user, only your own jobs are chosen.`,
 	al.addResources(flags)
 	al.addBatch(flags)
 	al.add(flags, "array-limit", "", "run at most `N` of an array's members at once; 0 is no limit", fallibleEdit(&al.requestFlags, countFrom(0, math.MaxUint32), setArrayLimit))
+	al.add(flags, "boost", "", "for operators: with `N` above 0 it goes before all other jobs, below 0 after them", edit(&al.requestFlags, parseBoost, func(r *pbs.Request, n int32) { r.Spec.Boost = n }))
 	flags.StringArrayVarP(&al.filter.users, "user", "u", nil, "only the jobs of `USER`[,USER...]")
 	flags.StringArrayVar(&al.filter.queues, "in-queue", nil, "only the jobs in `QUEUE`[,QUEUE...]")
 	flags.StringArrayVar(&al.filter.states, "state", nil, "only the jobs in `STATE`[,STATE...]")
 	flags.BoolVar(&al.all, "all", false, "all of your own live jobs")
 	return cmd
+}
+
+func parseBoost(text string) (int32, error) {
+	n, err := strconv.ParseInt(text, 10, 32)
+	if err != nil {
+		return 0, errors.New("write a whole number such as 1 or -1, or 0 for no boost")
+	}
+	return int32(n), nil
 }
 
 func setArrayLimit(r *pbs.Request, limit uint32) error {

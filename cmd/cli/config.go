@@ -29,23 +29,6 @@ default_queue = "batch"
 # max = { walltime = "7d", nodes = 64 }
 `
 
-type policyJSON struct {
-	DefaultQueue     string      `json:"default_queue"`
-	Operators        []string    `json:"operators"`
-	AdminHosts       []string    `json:"admin_hosts"`
-	AllowRoot        bool        `json:"allow_root"`
-	MaxQueuedPerUser uint32      `json:"max_queued_per_user"`
-	Queues           []queueJSON `json:"queues"`
-}
-
-func printPolicyJSON(p *api.Policy) error {
-	j := policyJSON{p.DefaultQueue, orEmpty(p.Operators), orEmpty(p.AdminHosts), p.AllowRoot, p.MaxQueuedPerUser, []queueJSON{}}
-	for _, q := range p.Queues {
-		j.Queues = append(j.Queues, newQueueJSON(q))
-	}
-	return printJSON(os.Stdout, j)
-}
-
 func configCommand(a *app) *cobra.Command {
 	var asJSON bool
 	show := &cobra.Command{
@@ -145,9 +128,12 @@ func withPolicyFile(cmd *cobra.Command, run func(ctx context.Context, name strin
 		} else if err != nil {
 			return err
 		}
-		p, err := policy.Parse(string(text))
+		p, warnings, err := policy.Review(string(text))
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
+		}
+		for _, warning := range warnings {
+			warn([]string{name + ": " + warning})
 		}
 		return run(cmd.Context(), name, p)
 	}

@@ -3,19 +3,14 @@ package cli
 import (
 	"context"
 	"os"
-	"strconv"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/client"
+	"github.com/batchd/batchd/api/units"
 )
-
-// lastSignal is Linux's SIGRTMAX.
-const lastSignal = 64
 
 const controlHelp = `
 
@@ -122,12 +117,9 @@ func signalCommand(a *app) *cobra.Command {
 }
 
 func parseSignal(name string) (uint32, error) {
-	signal := unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(name), "SIG"))
-	if n, err := strconv.Atoi(name); err == nil {
-		signal = syscall.Signal(n)
+	signal, err := units.ParseSignal(name)
+	if err != nil {
+		return 0, usageError{err}
 	}
-	if signal < 1 || signal > lastSignal {
-		return 0, usagef("%q is not a signal: write a name such as TERM or USR1, or a number from 1 to %d", name, lastSignal)
-	}
-	return uint32(signal), nil
+	return signal, nil
 }

@@ -30,8 +30,10 @@ func printJobDetail(w io.Writer, job *api.Job) {
 	s.line("Job", textIf(job.Number != 0, job.ID().String()))
 	s.line("Name", spec.GetName())
 	s.line("User", spec.GetUser())
-	s.line("Group", spec.GetGroup())
+	s.line("Group", groupOf(spec))
 	s.line("Queue", spec.GetQueue())
+	s.line("QOS", spec.GetQos())
+	s.line("Reservation", spec.GetReservation())
 	s.line("Account", spec.GetAccount())
 	s.line("Project", spec.GetProject())
 	if job.Number != 0 {
@@ -48,6 +50,9 @@ func printJobDetail(w io.Writer, job *api.Job) {
 	}
 	_, _ = io.WriteString(w, s.String())
 }
+
+// groupOf is the group that a job is charged to or, before it is admitted, asks for.
+func groupOf(spec *api.JobSpec) string { return cmp.Or(spec.GetChargedGroup(), spec.GetGroup()) }
 
 func (s *sheet) progress(job *api.Job) {
 	s.line("State", job.State.Word())
@@ -67,7 +72,8 @@ func (s *sheet) progress(job *api.Job) {
 
 func (s *sheet) resources(r *api.Resources) {
 	totals := r.Totals()
-	s.line("Resources", joinSet(", ", amounts(totals.CPUs, totals.MemBytes, totals.GPUs), textIf(r.GetExclusive(), "exclusive")))
+	s.line("Resources", joinSet(", ", amounts(totals.CPUs, totals.MemBytes, totals.GPUs), textIf(r.GetExclusive(), "exclusive"),
+		textIf(r.GetSingleUser(), "single-user"), textIf(r.GetNodeSet() != "", "all nodes of one "+r.GetNodeSet())))
 	for i, c := range r.GetChunks() {
 		extras := joinSet(", ",
 			textIf(len(c.Features) > 0, "features "+strings.Join(c.Features, " ")),
@@ -108,6 +114,7 @@ func (s *sheet) conditions(job *api.Job) {
 		textIf(spec.GetNoRerun(), "not rerunnable"),
 		textIf(spec.GetRetries() > 0, fmt.Sprintf("retries %d", spec.GetRetries())),
 		textIf(spec.GetPriority() != 0, fmt.Sprintf("priority %d", spec.GetPriority())),
+		textIf(spec.GetBoost() != 0, fmt.Sprintf("boost %d", spec.GetBoost())),
 		textIf(spec != nil && spec.Umask != nil && spec.GetUmask() != usualUmask, fmt.Sprintf("umask %03o", spec.GetUmask()))))
 	s.line("Mail", joinSet(" to ", spec.GetMailPoints(), strings.Join(spec.GetMailUsers(), ", ")))
 }
@@ -175,7 +182,11 @@ func runTime(job *api.Job, now time.Time) string {
 	if job.State.Finished() {
 		now = time.Unix(0, job.EndedAtNs)
 	}
-	elapsed, precision := max(now.Sub(time.Unix(0, job.StartedAtNs)), 0), time.Second
+	// Time spent suspended does not count, as it does not against the walltime.
+	if frozen := job.Run.GetSuspendedAtNs(); frozen != 0 && job.State == api.Suspended {
+		now = time.Unix(0, frozen)
+	}
+	elapsed, precision := max(now.Sub(time.Unix(0, job.StartedAtNs+job.Run.GetSuspendedNs())), 0), time.Second
 	if elapsed >= time.Hour {
 		precision = time.Minute
 	}

@@ -33,12 +33,17 @@ type jobJSON struct {
 	Chunks      []chunkJSON `json:"chunks"`
 	Arrangement string      `json:"arrangement"`
 	Exclusive   bool        `json:"exclusive"`
+	SingleUser  bool        `json:"single_user,omitempty"`
+	NodeSet     string      `json:"node_set,omitempty"`
 	Features    []string    `json:"features"`
 	Rerunnable  bool        `json:"rerunnable"`
 
 	Account        string            `json:"account,omitempty"`
 	Project        string            `json:"project,omitempty"`
 	Group          string            `json:"group,omitempty"`
+	QOS            string            `json:"qos,omitempty"`
+	Reservation    string            `json:"reservation,omitempty"`
+	Boost          int32             `json:"boost,omitempty"`
 	Priority       int32             `json:"priority,omitempty"`
 	Retries        uint32            `json:"retries,omitempty"`
 	Interactive    bool              `json:"interactive,omitempty"`
@@ -90,7 +95,8 @@ func newJobJSON(job *api.Job) jobJSON {
 		SubmittedAt: jsonTime(job.SubmittedAtNs), StartedAt: jsonTime(job.StartedAtNs), EndedAt: jsonTime(job.EndedAtNs),
 		Chunks: []chunkJSON{}, Arrangement: arrangementWord(resources.GetArrangement()), Exclusive: resources.GetExclusive(),
 		Features: []string{}, Rerunnable: !spec.GetNoRerun(),
-		Account: spec.GetAccount(), Project: spec.GetProject(), Group: spec.GetGroup(), Priority: spec.GetPriority(),
+		Account: spec.GetAccount(), Project: spec.GetProject(), Group: groupOf(spec), Priority: spec.GetPriority(),
+		QOS: spec.GetQos(), Reservation: spec.GetReservation(), Boost: spec.GetBoost(), SingleUser: resources.GetSingleUser(), NodeSet: resources.GetNodeSet(),
 		Retries: spec.GetRetries(), Interactive: spec.GetInteractive(), BeginAt: jsonTime(spec.GetBeginNs()),
 		OtherResources: resources.GetOthers(), Dependencies: dependencyTexts(spec),
 		Array: arrayText(spec.GetArray()), ArrayIndex: job.Index,

@@ -1,8 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -11,39 +14,12 @@ import (
 	"github.com/batchd/batchd/api/units"
 )
 
-// queueJSON is a queue's settings.
-type queueJSON struct {
-	Name     string     `json:"name"`
-	Priority int64      `json:"priority"`
-	Features []string   `json:"features"`
-	Defaults boundsJSON `json:"default"`
-	Max      boundsJSON `json:"max"`
-}
-
-type boundsJSON struct {
-	WalltimeSeconds int64   `json:"walltime_seconds,omitempty"`
-	Nodes           uint32  `json:"nodes,omitempty"`
-	CPUs            uint32  `json:"cpus,omitempty"`
-	MemBytes        uint64  `json:"mem_bytes,omitempty"`
-	GPUs            *uint32 `json:"gpus,omitempty"`
-}
-
 type queueStatusJSON struct {
 	queueJSON
 	IsDefault bool   `json:"is_default"`
 	Running   uint64 `json:"running"`
 	Pending   uint64 `json:"pending"`
 	Held      uint64 `json:"held"`
-}
-
-func newQueueJSON(q *api.Queue) queueJSON {
-	bounds := func(b *api.Bounds) boundsJSON {
-		if b == nil {
-			return boundsJSON{}
-		}
-		return boundsJSON{b.WalltimeSeconds, b.Nodes, b.Cpus, b.MemBytes, b.Gpus}
-	}
-	return queueJSON{q.Name, q.Priority, orEmpty(q.Features), bounds(q.Defaults), bounds(q.Max)}
 }
 
 func (b boundsJSON) String() string {
@@ -59,11 +35,29 @@ func (b boundsJSON) String() string {
 		gpus)
 }
 
+// String writes cpus=30/80 for a soft and a hard limit, and cpus=30/- for a soft one alone.
+func (l limitsJSON) String() string {
+	var texts []string
+	for _, key := range slices.Sorted(maps.Keys(l)) {
+		name, isSize := strings.CutSuffix(key, "_bytes")
+		format := func(n uint64) string { return cmp.Or(textIf(isSize, units.FormatSize(n)), fmt.Sprint(n)) }
+		text := name + "=" + format(l[key].Soft)
+		if hard := l[key].Hard; hard == nil {
+			text += "/-"
+		} else if *hard != l[key].Soft {
+			text += "/" + format(*hard)
+		}
+		texts = append(texts, text)
+	}
+	return strings.Join(texts, ",")
+}
+
 func queuesCommand(a *app) *cobra.Command {
 	return listing(&cobra.Command{
 		Use:   "queues",
-		Short: "List queues, their bounds and their load",
-		Long:  "List the queues. A * marks the default one. An array's members count one by one.",
+		Short: "List queues, their bounds, limits and load",
+		Long: `List the queues. A * marks the default one. An array's members count one by one.
+A limit such as cpus=30/80 is soft at 30 and hard at 80.`,
 		Example: `  batchd queues
   batchd queues --json`,
 		Args: noArguments,
@@ -77,6 +71,11 @@ func queuesCommand(a *app) *cobra.Command {
 			{title: "HELD", right: true},
 			{title: "PRIORITY", right: true},
 			{title: "MAX", least: 12, sparse: true},
+			{title: "ROUTE", least: 12, sparse: true},
+			{title: "LIMIT", least: 12, sparse: true},
+			{title: "USER LIMIT", least: 12, sparse: true},
+			{title: "QOS", sparse: true},
+			{title: "MIN", least: 12, sparse: true},
 			{title: "FEATURES", least: 8, sparse: true},
 			{title: "DEFAULT", least: 12, sparse: true},
 		}}
@@ -84,7 +83,8 @@ func queuesCommand(a *app) *cobra.Command {
 			q := queueStatusJSON{newQueueJSON(status.Queue), status.IsDefault, status.Running, status.Pending, status.Held}
 			queues = append(queues, q)
 			t.add(q.Name+textIf(q.IsDefault, "*"), fmt.Sprint(q.Running), fmt.Sprint(q.Pending), fmt.Sprint(q.Held),
-				fmt.Sprint(q.Priority), q.Max.String(), strings.Join(q.Features, ","), q.Defaults.String())
+				fmt.Sprint(q.Priority), q.Max.String(), joinSet(" ", textIf(q.RouteOnly, "(routed only)"), textIf(len(q.Route) > 0, "to "+strings.Join(q.Route, ","))),
+				q.Limit.String(), q.UserLimit.String(), q.QOS, q.Min.String(), strings.Join(q.Features, ","), q.Defaults.String())
 		}
 		return queues, t, err
 	})

@@ -93,6 +93,16 @@ func countFrom(least, most uint32) func(string) (uint32, error) {
 
 func anyText(text string) (string, error) { return text, nil }
 
+// nameOrNone takes an empty name, which undoes a directive or an earlier request.
+func nameOrNone(what string) func(string) (string, error) {
+	return func(name string) (string, error) {
+		if name == "" {
+			return "", nil
+		}
+		return name, api.CheckName(what, name)
+	}
+}
+
 func someText(text string) (string, error) {
 	if text == "" {
 		return "", errors.New("it is empty")
@@ -107,6 +117,8 @@ func (f *requestFlags) addResources(flags *pflag.FlagSet) {
 		func(text string) (string, error) { return text, api.CheckName("queue", text) },
 		func(r *pbs.Request, queue string) { r.Spec.Queue = queue }))
 	f.add(flags, "account", "A", "the `ACCOUNT` to charge", edit(f, anyText, func(r *pbs.Request, account string) { r.Spec.Account = account }))
+	f.add(flags, "qos", "", "its quality of service, a `NAME` from the policy", edit(f, nameOrNone("the QOS"), (*pbs.Request).SetQOS))
+	f.add(flags, "reservation", "", "run only inside the reservation `NAME`", edit(f, nameOrNone("the reservation"), func(r *pbs.Request, name string) { r.Spec.Reservation = name }))
 	f.add(flags, "nodes", "", "`N` different nodes", store(&f.resources.Nodes, countFrom(1, api.MaxChunks)))
 	f.add(flags, "cpus", "", "`N` CPUs on each node", store(&f.resources.CPUs, countFrom(1, pbs.MaxCPUs)))
 	f.add(flags, "mem", "", "memory on each node, a `SIZE` such as 4G", store(&f.resources.MemBytes, units.ParseSize))
@@ -116,6 +128,13 @@ func (f *requestFlags) addResources(flags *pflag.FlagSet) {
 		return nil
 	})
 	f.addSwitch(flags, "exclusive", "share no node with another job", func(r *pbs.Request, on bool) { r.Flags.Exclusive = &on })
+	f.addSwitch(flags, "single-user", "share no node with another user's job", func(r *pbs.Request, on bool) { r.Flags.SingleUser = &on })
+	f.add(flags, "node-set", "", "only nodes that agree on the feature `KEY`, such as switch", store(&f.resources.NodeSet, func(key string) (string, error) {
+		if key == "" {
+			return "", nil
+		}
+		return key, pbs.CheckNodeSet(key)
+	}))
 	f.add(flags, "walltime", "", "the longest it may run, a `DURATION` such as 2h30m or 02:30:00", fallibleEdit(f, parseWalltime, setWalltime))
 	f.add(flags, "resources", "l", "`RESOURCES` in PBS syntax, such as nodes=2:ppn=8,mem=16gb; repeatable", func(text string) error {
 		f.lists = append(f.lists, pbs.Option{Flag: 'l', Value: text})

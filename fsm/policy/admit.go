@@ -6,53 +6,84 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/units"
 )
 
-// Queue is the policy's queue of that name, or nil.
-func Queue(p *api.Policy, name string) *api.Queue {
-	i, ok := slices.BinarySearchFunc(p.Queues, name, func(q *api.Queue, name string) int { return cmp.Compare(q.Name, name) })
-	if !ok {
-		return nil
-	}
-	return p.Queues[i]
-}
-
-// Resolve checks a request and gives a copy with its queue and that queue's defaults filled in.
-func Resolve(p *api.Policy, request *api.JobSpec) (*api.JobSpec, error) {
+// Admit gives the job that a request becomes under the policy, or the reason that it is refused.
+// The request has its user and groups set, and is not changed. fits says whether the cluster could
+// take a job. It may add to the job's chunks, and its last call is with the job that is returned.
+func Admit(p *api.Policy, request *api.JobSpec, fits func(*api.JobSpec) error) (_ *api.JobSpec, err error) {
 	if err := check(request); err != nil {
 		return nil, err
 	}
 	spec := api.Shallow(request)
-	spec.Queue = cmp.Or(spec.Queue, p.DefaultQueue)
-	queue := Queue(p, spec.Queue)
-	if queue == nil {
-		return nil, unknownQueue(p, spec.Queue)
+	if spec.ChargedGroup, err = chargedGroup(p, spec); err != nil {
+		return nil, err
 	}
-	spec.NoRerun = spec.NoRerun || spec.Interactive
-	spec.Resources = withDefaults(cmp.Or(spec.Resources, &api.Resources{}), queue)
-	return spec, nil
+	return admit(p, spec, "", fits)
 }
 
-func unknownQueue(p *api.Policy, name string) error {
-	const named = 10
-	var names []string
-	for _, queue := range p.Queues[:min(len(p.Queues), named)] {
-		names = append(names, queue.Name)
+// admit settles a job's account, queue and QOS. present is the queue that it is in already, if any.
+func admit(p *api.Policy, spec *api.JobSpec, present string, fits func(*api.JobSpec) error) (*api.JobSpec, error) {
+	q, err := queueOf(p, spec)
+	if err != nil {
+		return nil, err
 	}
-	if len(p.Queues) > named {
-		names = append(names, "and more")
+	if err := chooseAccount(p, spec); err != nil {
+		return nil, err
 	}
-	return fmt.Errorf("there is no queue %.100q: the queues are %s", name, strings.Join(names, ", "))
+	switch r := (&router{policy: p, request: spec, fits: fits}); {
+	case !q.RouteOnly:
+		return r.place(q)
+	case q.Name == present && len(q.Route) == 0:
+		return r.stay(q)
+	}
+	return nil, routeOnly(p, q)
+}
+
+// Resolve checks a request's form and gives a copy with its queue and that queue's defaults. It applies no other rule.
+func Resolve(p *api.Policy, request *api.JobSpec) (*api.JobSpec, error) {
+	if err := check(request); err != nil {
+		return nil, err
+	}
+	q, err := queueOf(p, request)
+	if err != nil {
+		return nil, err
+	}
+	return inQueue(request, q, nil), nil
+}
+
+func queueOf(p *api.Policy, spec *api.JobSpec) (*api.Queue, error) {
+	name := cmp.Or(spec.Queue, p.DefaultQueue)
+	if q := Queue(p, name); q != nil {
+		return q, nil
+	}
+	return nil, unknown("queue", name, p.Queues)
+}
+
+// inQueue copies a request into a queue that it reaches through the routing queues via.
+func inQueue(request *api.JobSpec, q *api.Queue, via []*api.Queue) *api.JobSpec {
+	spec := api.Shallow(request)
+	spec.Queue, spec.NoRerun = q.Name, spec.NoRerun || spec.Interactive
+	spec.Resources = withDefaults(cmp.Or(spec.Resources, &api.Resources{}), q)
+	for _, passed := range via {
+		if most := passed.Max.GetWalltimeSeconds(); most > 0 && request.Resources.GetWalltimeSeconds() == 0 {
+			spec.Resources.WalltimeSeconds = min(cmp.Or(spec.Resources.WalltimeSeconds, most), most)
+		}
+	}
+	return spec
+}
+
+func usualWalltime(q *api.Queue) int64 {
+	return cmp.Or(q.GetDefaults().GetWalltimeSeconds(), q.GetMax().GetWalltimeSeconds())
 }
 
 // withDefaults fills only what the request leaves open.
 func withDefaults(asked *api.Resources, queue *api.Queue) *api.Resources {
 	r, defaults := api.Shallow(asked), queue.Defaults
-	r.WalltimeSeconds = cmp.Or(r.WalltimeSeconds, defaults.GetWalltimeSeconds(), queue.Max.GetWalltimeSeconds())
+	r.WalltimeSeconds = cmp.Or(r.WalltimeSeconds, usualWalltime(queue))
 	if r.Chunks = slices.Clone(r.Chunks); len(r.Chunks) == 0 {
 		r.Chunks = []*api.Chunk{{}}
 	}
@@ -69,32 +100,6 @@ func withDefaults(asked *api.Resources, queue *api.Queue) *api.Resources {
 		r.Chunks[i] = c
 	}
 	return r
-}
-
-// CheckMaxima refuses a resolved request that is more than its queue allows one job.
-func CheckMaxima(p *api.Policy, spec *api.JobSpec) error {
-	most, r := Queue(p, spec.Queue).GetMax(), spec.Resources
-	if most == nil {
-		return nil
-	}
-	t := r.Totals()
-	over := func(what, asked, limit string) error {
-		return fmt.Errorf("queue %s allows a job at most %s %s, and this one asks for %s: ask for less, or choose another queue", spec.Queue, limit, what, asked)
-	}
-	duration := func(seconds int64) string { return units.FormatDuration(time.Duration(seconds) * time.Second) }
-	switch {
-	case most.WalltimeSeconds > 0 && r.WalltimeSeconds > most.WalltimeSeconds:
-		return over("of walltime", duration(r.WalltimeSeconds), duration(most.WalltimeSeconds))
-	case most.Nodes > 0 && r.Arrangement == api.Arrangement_ARRANGEMENT_SCATTER && t.Chunks > uint64(most.Nodes):
-		return over("nodes", fmt.Sprint(t.Chunks), fmt.Sprint(most.Nodes))
-	case most.Cpus > 0 && t.CPUs > uint64(most.Cpus):
-		return over("CPUs", fmt.Sprint(t.CPUs), fmt.Sprint(most.Cpus))
-	case most.MemBytes > 0 && t.MemBytes > most.MemBytes:
-		return over("of memory", units.FormatSize(t.MemBytes), units.FormatSize(most.MemBytes))
-	case most.Gpus != nil && t.GPUs > uint64(*most.Gpus):
-		return over("GPUs", fmt.Sprint(t.GPUs), fmt.Sprint(*most.Gpus))
-	}
-	return nil
 }
 
 // CheckContents refuses a script or environment that is too large or that no process could be given.

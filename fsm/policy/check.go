@@ -34,7 +34,7 @@ func check(spec *api.JobSpec) error {
 	if spec.Name == "" || strings.ContainsFunc(spec.Name, unicode.IsSpace) || strings.Contains(spec.Name, "/") {
 		return fmt.Errorf("the job's name %.300q must not be empty or hold spaces or slashes", spec.Name)
 	}
-	for _, label := range []string{spec.Name, spec.Account, spec.Project, spec.Group} {
+	for _, label := range []string{spec.Name, spec.Account, spec.Project, spec.Group, spec.Qos, spec.Reservation, spec.Resources.GetNodeSet()} {
 		if len(label) > api.MaxNameBytes || strings.ContainsFunc(label, unicode.IsControl) {
 			return fmt.Errorf("%.300q must be at most %d bytes of printable text", label, api.MaxNameBytes)
 		}

@@ -1,103 +1,75 @@
-// Package policy reads the policy file and applies it to requests: queues,
-// their defaults and maxima, and who may administer. It does no I/O.
+// Package policy reads the policy file and applies it to requests: which queue,
+// QOS and account a job gets, and whether it may have them. It does no I/O.
 package policy
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
 	"github.com/batchd/batchd/api"
-	"github.com/batchd/batchd/api/units"
-)
-
-const (
-	firstQueue              = "batch"
-	defaultMaxQueuedPerUser = 1_000_000
 )
 
 // draft is a policy while its file is read.
 type draft struct {
 	*api.Policy
-	queues map[string]*api.Queue
+	doc                     *document
+	queues                  map[string]*api.Queue
+	qos                     map[string]*api.Qos
+	users, groups, accounts map[string]*api.Party
+	reservations            map[string]*reservationDraft
+	// usualQos has the settings of a QOS that gives none.
+	usualQos *api.Qos
+	warnings []string
 }
 
-// The three functions below are the file's whole grammar: one line for each key.
-
-func (d *draft) keys() []key {
-	return []key{
-		{"default_queue", text(&d.DefaultQueue, queueName)},
-		{"operators", list(&d.Operators, word)},
-		{"admin_hosts", list(&d.AdminHosts, hostName)},
-		{"allow_root", boolean(&d.AllowRoot)},
-		{"max_queued_per_user", integer(&d.MaxQueuedPerUser, 1, math.MaxUint32)},
-		{"queue", named(d.queues, queueName, queueKeys)},
-	}
-}
-
-func queueKeys(q *api.Queue) []key {
-	return []key{
-		{"priority", integer(&q.Priority, math.MinInt32, math.MaxInt32)},
-		{"features", list(&q.Features, word)},
-		{"default", table(&q.Defaults, boundsKeys)},
-		{"max", table(&q.Max, boundsKeys)},
-	}
-}
-
-// Zero is refused where the schema would read it as no bound at all.
-func boundsKeys(b *api.Bounds) []key {
-	return []key{
-		{"walltime", seconds(&b.WalltimeSeconds)},
-		{"nodes", integer(&b.Nodes, 1, math.MaxUint32)},
-		{"cpus", integer(&b.Cpus, 1, math.MaxUint32)},
-		{"mem", size(&b.MemBytes)},
-		{"gpus", optional(&b.Gpus, func(n *uint32) setting { return integer(n, 0, math.MaxUint32) })},
+// newDraft holds every default.
+func newDraft(text string) *draft {
+	const hour, usr1 = 3600, 10
+	return &draft{
+		Policy: &api.Policy{
+			Text: text, MaxQueuedPerUser: 1_000_000,
+			Weights: &api.Weights{
+				Queue: 1000, Qos: 1000, User: 1000, Group: 1000, Account: 1000,
+				Slowdown: 10, Target: 1,
+				// The last two hold only where some group, or some account, has a share.
+				UserFairshare: 100, GroupFairshare: 100, AccountFairshare: 100,
+			},
+			Fairshare: &api.Fairshare{HalfLifeSeconds: 7 * 24 * hour, GpuWeight: 8},
+			Backfill:  &api.Backfill{Order: api.BackfillOrder_BACKFILL_ORDER_SHORTEST_FIRST, Depth: 1, Predict: true, OverdueSeconds: 24 * hour},
+		},
+		usualQos: &api.Qos{CheckpointSignal: usr1, CheckpointGraceSeconds: 60},
 	}
 }
 
 // Parse reads a policy file. The policy's Text is the file in UTF-8 with plain line ends.
 func Parse(text string) (*api.Policy, error) {
-	text, err := plainText(text)
-	if err != nil {
-		return nil, err
+	p, _, err := Review(text)
+	return p, err
+}
+
+// Review is Parse, and also tells of settings that will not do what they seem to.
+func Review(text string) (_ *api.Policy, warnings []string, err error) {
+	if text, err = plainText(text); err != nil {
+		return nil, nil, err
 	}
-	d := &draft{&api.Policy{Text: text, MaxQueuedPerUser: defaultMaxQueuedPerUser}, map[string]*api.Queue{}}
-	doc, err := readDocument(text, d.keys())
-	if err != nil {
-		return nil, err
+	d := newDraft(text)
+	if d.doc, err = readDocument(text, d.keys()); err != nil {
+		return nil, nil, err
 	}
-	if len(d.queues) == 0 {
-		d.queues[firstQueue] = &api.Queue{}
-	}
-	names := slices.Sorted(maps.Keys(d.queues))
-	for _, name := range names {
-		q := d.queues[name]
-		q.Name = name
-		if key, err := checkDefaults(q.Defaults, q.Max); err != nil {
-			return nil, doc.errorAtKey("queue."+pathPart(name)+".default."+key, fmt.Errorf("queue %s: %w", name, err))
+	for _, step := range []func() error{d.finishQos, d.finishQueues, d.checkRoutes, d.chooseDefaultQueue, d.finishParties, d.finishReservations} {
+		if err := step(); err != nil {
+			return nil, nil, err
 		}
-		d.Queues = append(d.Queues, q)
 	}
-	switch {
-	case d.queues[d.DefaultQueue] != nil:
-	case d.DefaultQueue != "":
-		return nil, doc.errorAtKey("default_queue", fmt.Errorf("default_queue %q is not a queue: add [queue.%s], or name one such as %q", d.DefaultQueue, pathPart(d.DefaultQueue), nearest(d.DefaultQueue, names)))
-	case len(names) == 1:
-		d.DefaultQueue = names[0]
-	case d.queues[firstQueue] != nil:
-		d.DefaultQueue = firstQueue
-	default:
-		return nil, fmt.Errorf("there are %d queues and none is the default: put a line such as default_queue = %q at the top", len(names), names[0])
+	for _, key := range []string{"lost_after", "dialect"} {
+		d.warnOf(key, "has no effect: this batchd does not use it")
 	}
-	return d.Policy, nil
+	return d.Policy, d.warnings, nil
 }
 
 func plainText(text string) (string, error) {
@@ -108,31 +80,31 @@ func plainText(text string) (string, error) {
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), err
 }
 
-// checkDefaults refuses defaults with which a job that asks for nothing would
-// pass a maximum, and names the key at fault.
-func checkDefaults(defaults, most *api.Bounds) (string, error) {
-	count := func(n uint64) string { return strconv.FormatUint(n, 10) }
-	duration := func(n uint64) string { return units.FormatDuration(time.Duration(n) * time.Second) }
-	nodes := uint64(cmp.Or(defaults.GetNodes(), 1))
-	for _, b := range []struct {
-		key                string
-		value, times, most uint64
-		bounded            bool
-		format             func(uint64) string
-	}{
-		{"walltime", uint64(defaults.GetWalltimeSeconds()), 1, uint64(most.GetWalltimeSeconds()), most.GetWalltimeSeconds() > 0, duration},
-		{"nodes", nodes, 1, uint64(most.GetNodes()), most.GetNodes() > 0, count},
-		{"cpus", uint64(cmp.Or(defaults.GetCpus(), 1)), nodes, uint64(most.GetCpus()), most.GetCpus() > 0, count},
-		{"mem", defaults.GetMemBytes(), nodes, most.GetMemBytes(), most.GetMemBytes() > 0, units.FormatSize},
-		{"gpus", uint64(defaults.GetGpus()), nodes, uint64(most.GetGpus()), most != nil && most.Gpus != nil, count},
-	} {
-		if b.bounded && b.value > b.most/b.times {
-			value := b.format(b.value)
-			if b.times > 1 {
-				value += fmt.Sprintf(" on each of %d nodes", b.times)
-			}
-			return b.key, fmt.Errorf("default %s %s is above the maximum of %s: lower the one or raise the other", b.key, value, b.format(b.most))
-		}
+// warnOf adds a warning about a key, if the file gives it.
+func (d *draft) warnOf(path, text string) {
+	const most = 20
+	switch {
+	case !d.doc.has(path):
+	case len(d.warnings) < most:
+		d.warnings = append(d.warnings, d.doc.errorAtKey(path, fmt.Errorf("%s %s", path, text)).Error())
+	case len(d.warnings) == most:
+		d.warnings = append(d.warnings, "there are more warnings after these")
 	}
-	return "", nil
+}
+
+func sortedNames[T any](tables map[string]*T) []string { return slices.Sorted(maps.Keys(tables)) }
+
+// checkKnown refuses names, given at path, for which the file has no [kind.NAME].
+func checkKnown[T any](d *draft, path, kind string, tables map[string]*T, names ...string) error {
+	for _, name := range names {
+		if name == "" || tables[name] != nil {
+			continue
+		}
+		advice := fmt.Sprintf("add [%s.%s]", kind, pathPart(name))
+		if len(tables) > 0 {
+			advice += fmt.Sprintf(", or name one such as %q", nearest(name, sortedNames(tables)))
+		}
+		return d.doc.errorAtKey(path, fmt.Errorf("%s %q is not a %s: %s", path, name, strings.Replace(kind, "qos", "QOS", 1), advice))
+	}
+	return nil
 }

@@ -8,8 +8,6 @@ import (
 
 	"github.com/agnivade/levenshtein"
 	"github.com/pelletier/go-toml/v2/unstable"
-
-	"github.com/batchd/batchd/api"
 )
 
 // key is a name that a table may hold.
@@ -18,7 +16,7 @@ type key struct {
 	setting
 }
 
-// setting is what a key stands for. Exactly one field is set.
+// setting is what a key stands for. One field is set, or both read and keys where a plain value is short for a table.
 type setting struct {
 	// read stores a value. Its error says what to write instead.
 	read func(*unstable.Node) error
@@ -27,6 +25,8 @@ type setting struct {
 	// member finds or makes a table that the file names, as in [queue.NAME].
 	member func(name string) (setting, error)
 }
+
+func (s setting) isValue() bool { return s.read != nil && s.keys == nil }
 
 // place is a setting with its dotted path.
 type place struct {
@@ -41,10 +41,12 @@ type document struct {
 	text   string
 	// defined has the offset at which each path was given.
 	defined map[string]uint32
+	// mentioned has the first offset of each path, given or only passed through by a dotted key.
+	mentioned map[string]uint32
 }
 
 func readDocument(text string, keys []key) (*document, error) {
-	d := &document{text: text, defined: map[string]uint32{}}
+	d := &document{text: text, defined: map[string]uint32{}, mentioned: map[string]uint32{}}
 	d.parser.Reset([]byte(text))
 	root := place{setting: setting{keys: func() []key { return keys }}}
 	current := root
@@ -74,7 +76,7 @@ func (d *document) open(root place, header *unstable.Node) (place, error) {
 	table, offset, err := d.define(root, header)
 	if err == nil && header.Kind == unstable.ArrayTable {
 		err = d.errorAt(offset, fmt.Errorf("[[%s]] has double brackets: write a table as in [queue.normal]", table.path))
-	} else if err == nil && table.read != nil {
+	} else if err == nil && table.isValue() {
 		err = d.errorAt(offset, fmt.Errorf("%s is not a table: write it as key = value", table.path))
 	}
 	return table, err
@@ -87,7 +89,7 @@ func (d *document) assign(table place, pair *unstable.Node) error {
 		return err
 	}
 	switch value := pair.Value(); {
-	case target.read != nil:
+	case target.isValue(), target.read != nil && value.Kind != unstable.InlineTable:
 		err = target.read(value)
 	case value.Kind != unstable.InlineTable:
 		err = errors.New("this key takes a table, written { key = value }")
@@ -111,6 +113,9 @@ func (d *document) define(at place, expression *unstable.Node) (_ place, offset 
 		if at, err = at.child(string(parts.Node().Data)); err != nil {
 			return at, offset, d.errorAt(offset, err)
 		}
+		if _, ok := d.mentioned[at.path]; !ok {
+			d.mentioned[at.path] = offset
+		}
 	}
 	if first, ok := d.defined[at.path]; ok {
 		return at, offset, d.errorAt(offset, fmt.Errorf("%s is already given on line %d: keep one of them", at.path, d.line(first)))
@@ -121,7 +126,7 @@ func (d *document) define(at place, expression *unstable.Node) (_ place, offset 
 
 func (p place) child(name string) (place, error) {
 	switch {
-	case p.read != nil:
+	case p.isValue():
 		return p, fmt.Errorf("%s is not a table, so it has no key %.60q", p.path, name)
 	case p.member != nil:
 		member, err := p.member(name)
@@ -140,7 +145,7 @@ func (p place) child(name string) (place, error) {
 	if p.path == "" {
 		return p, fmt.Errorf("unknown key %.60q: the nearest known key is %q", name, nearest(name, names))
 	}
-	for _, k := range (&draft{Policy: &api.Policy{}}).keys() {
+	for _, k := range newDraft("").keys() {
 		if k.read != nil && strings.EqualFold(k.name, name) {
 			return p, fmt.Errorf("unknown key %q in %s: move it above the first [table]", name, p.path)
 		}
@@ -179,9 +184,14 @@ func (d *document) errorAt(offset uint32, err error) error {
 	return fmt.Errorf("line %d: %w", d.line(offset), err)
 }
 
+func (d *document) has(path string) bool {
+	_, ok := d.mentioned[path]
+	return ok
+}
+
 // errorAtKey adds the line of a path, if the file gives it.
 func (d *document) errorAtKey(path string, err error) error {
-	if offset, ok := d.defined[path]; ok {
+	if offset, ok := d.mentioned[path]; ok {
 		return d.errorAt(offset, err)
 	}
 	return err

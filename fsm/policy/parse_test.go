@@ -67,7 +67,7 @@ func TestParseReadsAFileHoweverItWasSaved(t *testing.T) {
 		if !strings.HasPrefix(got.Text, "# Caf") || strings.Contains(got.Text, "\r") {
 			t.Errorf("%s: the text is kept as %q", name, got.Text)
 		}
-		if got.Text = ""; !proto.Equal(got, want) {
+		if got.Text, got.Weights, got.Fairshare, got.Backfill = "", nil, nil, nil; !proto.Equal(got, want) {
 			t.Errorf("%s: got %v, want %v", name, got, want)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"unicode"
 
 	"github.com/pelletier/go-toml/v2/unstable"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/units"
@@ -25,12 +26,13 @@ func table[T any](to **T, keys func(*T) []key) setting {
 }
 
 // named is a table of tables whose names the file chooses.
-func named[T any](to map[string]*T, check func(string) error, keys func(*T) []key) setting {
+func named[T any](to *map[string]*T, check func(string) error, keys func(*T) []key) setting {
+	*to = map[string]*T{}
 	return setting{member: func(name string) (setting, error) {
-		if to[name] == nil {
-			to[name] = new(T)
+		if (*to)[name] == nil {
+			(*to)[name] = new(T)
 		}
-		return table(new(to[name]), keys), check(name)
+		return table(new((*to)[name]), keys), check(name)
 	}}
 }
 
@@ -52,7 +54,7 @@ func boolean(to *bool) setting {
 	}}
 }
 
-func integer[T int64 | uint32](to *T, least, most int64) setting {
+func integer[T int64 | uint32 | uint64](to *T, least, most int64) setting {
 	return setting{read: func(n *unstable.Node) error {
 		value, err := strconv.ParseInt(string(n.Data), 0, 64)
 		if n.Kind != unstable.Integer || err != nil || value < least || value > most {
@@ -61,6 +63,94 @@ func integer[T int64 | uint32](to *T, least, most int64) setting {
 		*to = T(value)
 		return nil
 	}}
+}
+
+func number(to *float64, least, most float64) setting {
+	return setting{read: func(n *unstable.Node) (err error) {
+		*to, err = strconv.ParseFloat(strings.ReplaceAll(string(n.Data), "_", ""), 64)
+		if inRange := *to >= least && *to <= most; !inRange || err != nil || n.Kind != unstable.Integer && n.Kind != unstable.Float {
+			return fmt.Errorf("write a number from %s to %.0f without quotes, or leave the key out", strconv.FormatFloat(least, 'f', -1, 64), most)
+		}
+		return nil
+	}}
+}
+
+// choice is a value of an enum, by its word.
+func choice[T interface {
+	~int32
+	protoreflect.Enum
+}](to *T) setting {
+	return setting{read: func(n *unstable.Node) error {
+		var words []string
+		for value := range T((*to).Descriptor().Values().Len()) {
+			if n.Kind == unstable.String && strings.EqualFold(strings.ReplaceAll(string(n.Data), "_", "-"), Word(value)) {
+				*to = value
+				return nil
+			}
+			words = append(words, strconv.Quote(Word(value)))
+		}
+		return fmt.Errorf("write one of %s", strings.Join(words, ", "))
+	}}
+}
+
+// Word is how the policy file spells a value of one of its enums.
+func Word(value protoreflect.Enum) string {
+	enum := value.Descriptor()
+	known := enum.Values().ByNumber(value.Number())
+	if known == nil {
+		return fmt.Sprint(value.Number())
+	}
+	// A value's name starts with its enum's, which has a word for each capital.
+	skip := 1 + len(strings.FieldsFunc(string(enum.Name()), unicode.IsLower))
+	return strings.ToLower(strings.ReplaceAll(strings.SplitN(string(known.Name()), "_", skip)[skip-1], "_", "-"))
+}
+
+// orWord lets a word stand in for a value.
+func orWord(value setting, word string, set func()) setting {
+	read := value.read
+	value.read = func(n *unstable.Node) error {
+		if n.Kind == unstable.String && strings.EqualFold(string(n.Data), word) {
+			set()
+		} else if err := read(n); err != nil {
+			return fmt.Errorf("%w, or write %q", err, word)
+		}
+		return nil
+	}
+	return value
+}
+
+func signal(to *uint32) setting {
+	return setting{read: func(n *unstable.Node) (err error) {
+		*to, err = units.ParseSignal(string(n.Data))
+		return err
+	}}
+}
+
+// moment is a date or a time of day, in quotes or in TOML's own notation.
+func moment(to *string, check func(string) error) setting {
+	return setting{read: func(n *unstable.Node) error {
+		*to = string(n.Data)
+		return check(*to)
+	}}
+}
+
+// commaList is text with commas in it, or a list of such texts.
+func commaList(to *[]string, check func(string) error) setting {
+	return setting{read: func(n *unstable.Node) error {
+		if n.Kind == unstable.Array {
+			return list(to, check).read(n)
+		}
+		*to = []string{""}
+		return text(&(*to)[0], check).read(n)
+	}}
+}
+
+// readable checks text by parsing it.
+func readable[T any](parse func(string) (T, error)) func(string) error {
+	return func(text string) error {
+		_, err := parse(text)
+		return err
+	}
 }
 
 func text(to *string, check func(string) error) setting {
@@ -113,9 +203,35 @@ func size(to *uint64) setting {
 
 func queueName(name string) error { return api.CheckName("the queue name", name) }
 
+func qosName(name string) error { return api.CheckName("the QOS name", name) }
+
+func reservationName(name string) error { return api.CheckName("the reservation name", name) }
+
+// groupName admits spaces inside, as in a directory's "domain users".
+func groupName(name string) error {
+	if strings.TrimSpace(name) == name && word(strings.ReplaceAll(name, " ", "_")) == nil {
+		return nil
+	}
+	return word(name)
+}
+
+// accessEntry admits name, +name, -name, + and -.
+func accessEntry(check func(string) error) func(string) error {
+	return func(entry string) error {
+		name := strings.TrimLeft(entry, "+-")
+		switch {
+		case name == anyone || len(entry)-len(name) > 1:
+			return fmt.Errorf(`%.60q is not an entry: write "name" to admit, "-name" to refuse, and "+" or "-" for everyone else`, entry)
+		case name == "" && entry != "":
+			return nil
+		}
+		return check(name)
+	}
+}
+
 func hostName(name string) error { return api.CheckName("the host name", name) }
 
-// word admits the name of a user or a feature.
+// word admits the name of a user, group, account or feature.
 func word(name string) error {
 	odd := func(r rune) bool { return r == ' ' || r == ',' || r == unicode.ReplacementChar || !unicode.IsPrint(r) }
 	if name == "" || len(name) > api.MaxNameBytes || strings.ContainsFunc(name, odd) {

@@ -1,0 +1,266 @@
+package fsm
+
+import (
+	"cmp"
+	"iter"
+	"math"
+	"slices"
+	"time"
+
+	"connectrpc.com/connect/v2"
+
+	"github.com/batchd/batchd/api"
+	"github.com/batchd/batchd/fsm/policy"
+)
+
+// Kind is a way to group jobs. The numbers of those that have a share are stored.
+type Kind uint32
+
+// The kinds of party.
+const (
+	User Kind = iota
+	Group
+	Account
+	Queue
+	QOS
+	UserInQueue
+	UserInQOS
+)
+
+// HasShare reports whether fairshare keeps the usage of this kind of party.
+func (k Kind) HasShare() bool { return k <= Account }
+
+func (k Kind) String() string {
+	return [...]string{"user", "group", "account", "queue", "QOS", "queue", "QOS"}[k]
+}
+
+// Party is a set of jobs that can bear a limit.
+type Party struct {
+	Kind Kind
+	Name string
+	// User narrows a queue or QOS to one user's jobs.
+	User string
+}
+
+func (p Party) compare(o Party) int {
+	if p.Kind != o.Kind {
+		return cmp.Compare(p.Kind, o.Kind)
+	}
+	return cmp.Or(cmp.Compare(p.Name, o.Name), cmp.Compare(p.User, o.User))
+}
+
+func (p Party) String() string {
+	if p.User != "" {
+		return "user " + p.User + " in " + p.Kind.String() + " " + p.Name
+	}
+	return p.Kind.String() + " " + p.Name
+}
+
+// Parties is, by kind, the parties that a job belongs to. One with no name is none.
+func Parties(spec *api.JobSpec) [UserInQOS + 1]Party {
+	return [...]Party{
+		{User, spec.User, ""}, {Group, spec.ChargedGroup, ""}, {Account, spec.Account, ""}, {Queue, spec.Queue, ""}, {QOS, spec.Qos, ""},
+		{UserInQueue, spec.Queue, spec.User}, {UserInQOS, spec.Qos, spec.User},
+	}
+}
+
+// Settings is what the policy says of a user, group or account, or nil.
+func (p Party) Settings(pol *api.Policy) *api.Party {
+	return policy.Party([...][]*api.Party{pol.Users, pol.Groups, pol.Accounts}[p.Kind], p.Name)
+}
+
+// Limits is the party's limits, or nil.
+func (p Party) Limits(pol *api.Policy) *api.Limits {
+	switch p.Kind {
+	case Queue:
+		return policy.Queue(pol, p.Name).GetLimit()
+	case QOS:
+		return policy.Named(pol.Qos, p.Name).GetLimit()
+	case UserInQueue:
+		return policy.Queue(pol, p.Name).GetUserLimit()
+	case UserInQOS:
+		return policy.Named(pol.Qos, p.Name).GetUserLimit()
+	default:
+		return p.Settings(pol).GetLimit()
+	}
+}
+
+// Amount is what limits count.
+type Amount struct{ Jobs, CPUs, GPUs, Nodes, MemBytes int64 }
+
+// Plus adds n times another amount.
+func (a Amount) Plus(n int64, o Amount) Amount {
+	return Amount{a.Jobs + n*o.Jobs, a.CPUs + n*o.CPUs, a.GPUs + n*o.GPUs, a.Nodes + n*o.Nodes, a.MemBytes + n*o.MemBytes}
+}
+
+// AmountOf is what a job of that size counts for on that many nodes.
+func AmountOf(t api.Totals, nodes int) Amount {
+	return Amount{1, int64(t.CPUs), int64(t.GPUs), int64(nodes), int64(t.MemBytes)}
+}
+
+// load is what a party's unfinished jobs come to.
+type load struct {
+	// Placed is what they asked for, and Queued how many wait. Unfinished counts an array as one, as Queued does.
+	Placed             Amount
+	Queued, Unfinished int64
+	// CPUs and GPUs are what they keep from others now, and so are charged for.
+	CPUs, GPUs int64
+}
+
+func (l load) plus(n int64, o load) load {
+	return load{l.Placed.Plus(n, o.Placed), l.Queued + n*o.Queued, l.Unfinished + n*o.Unfinished, l.CPUs + n*o.CPUs, l.GPUs + n*o.GPUs}
+}
+
+func loadOf(job *api.Job) (l load) {
+	if job == nil || job.State.Finished() {
+		return l
+	}
+	if job.Index == nil {
+		l.Unfinished = 1
+		if job.State.Waiting() || job.Array.GetPending()+job.Array.GetHeld() > 0 {
+			l.Queued = 1
+		}
+	}
+	if job.Array == nil && job.State.Placed() {
+		l.Placed = AmountOf(job.Spec.Resources.Totals(), len(job.Run.Parts))
+		if job.State != api.Suspended {
+			for _, part := range job.Run.Parts {
+				l.CPUs += int64(part.Cpus)
+			}
+			l.GPUs = l.Placed.GPUs
+		}
+	}
+	return l
+}
+
+// recentRuns is how many of a user's run times are kept to predict the next.
+const recentRuns = 2
+
+// Ledger is a party's present load and its past use.
+type Ledger struct {
+	Party Party
+	load
+	// RecentRunNs is how long a user's last jobs ran, the newest first.
+	RecentRunNs []int64
+	// LastStartNs is when a job of the party's was last placed.
+	LastStartNs int64
+
+	atNs                   int64
+	cpuSeconds, gpuSeconds float64
+}
+
+// Usage is the party's CPU-seconds and GPU-seconds at a time, each decayed from when it was used.
+func (l *Ledger) Usage(pol *api.Policy, nowNs int64) (cpu, gpu float64) {
+	life := float64(max(pol.Fairshare.GetHalfLifeSeconds(), 1)) / math.Ln2
+	lost := -math.Expm1(-time.Duration(max(nowNs-l.atNs, 0)).Seconds() / life)
+	// The conversions forbid fused multiplication, which only some processors have.
+	towards := func(used float64, rate int64) float64 { return used + float64((float64(float64(rate)*life)-used)*lost) }
+	return towards(l.cpuSeconds, l.CPUs), towards(l.gpuSeconds, l.GPUs)
+}
+
+var noLedger Ledger
+
+// Ledger is the party's ledger, which is empty if it has had no job.
+func (v *View) Ledger(party Party) *Ledger { return cmp.Or(v.ledgers.get(party), &noLedger) }
+
+// Ledgers yields the ledgers of one kind, by name.
+func (v *View) Ledgers(kind Kind) iter.Seq[*Ledger] {
+	return v.ledgers.while(Party{Kind: kind}, func(p Party) bool { return p.Kind == kind })
+}
+
+func (m *Machine) changeLedger(party Party, edit func(*Ledger)) {
+	ledger := *m.state.Ledger(party)
+	ledger.Party = party
+	if edit(&ledger); ledger.load == (load{}) && !party.Kind.HasShare() {
+		m.state.ledgers.delete(party)
+	} else {
+		m.state.ledgers.put(party, &ledger)
+	}
+}
+
+func (m *Machine) accrue(l *Ledger) {
+	l.cpuSeconds, l.gpuSeconds = l.Usage(m.state.Policy, m.state.now)
+	l.atNs = m.state.now
+}
+
+// accrueAll settles usage under the old half-life before a new policy brings another.
+func (m *Machine) accrueAll() {
+	for _, ledger := range slices.Collect(m.state.ledgers.values()) {
+		m.changeLedger(ledger.Party, m.accrue)
+	}
+}
+
+// book moves a job's load in its parties' ledgers.
+func (m *Machine) book(old, job *api.Job) {
+	before, after := loadOf(old), loadOf(job)
+	if old != nil && job != nil && old.Spec == job.Spec {
+		m.post(job, after.plus(-1, before))
+		return
+	}
+	m.post(old, load{}.plus(-1, before))
+	m.post(job, after)
+}
+
+func (m *Machine) post(job *api.Job, change load) {
+	if change == (load{}) {
+		return
+	}
+	for _, party := range Parties(job.Spec) {
+		if party.Name == "" {
+			continue
+		}
+		m.changeLedger(party, func(l *Ledger) {
+			if change.CPUs != 0 && party.Kind.HasShare() {
+				m.accrue(l)
+			}
+			if change.CPUs > 0 && job.State == api.Starting {
+				l.LastStartNs = job.Run.PlacedAtNs
+			}
+			l.load = l.plus(1, change)
+		})
+	}
+}
+
+// RunTime is how long a job's script has run by a time, suspensions aside.
+func RunTime(job *api.Job, nowNs int64) int64 {
+	return max(0, cmp.Or(job.Run.SuspendedAtNs, nowNs)-job.StartedAtNs-job.Run.SuspendedNs)
+}
+
+func (m *Machine) noteRunTime(job *api.Job) {
+	m.changeLedger(Parties(job.Spec)[User], func(l *Ledger) {
+		l.RecentRunNs = slices.Concat([]int64{RunTime(job, job.EndedAtNs)}, l.RecentRunNs[:min(len(l.RecentRunNs), recentRuns-1)])
+	})
+}
+
+// CheckQueued refuses a job that would take a party past its hard limit on
+// queued jobs. was, if set, is the job's present spec, whose parties count it already.
+func (v *View) CheckQueued(spec, was *api.JobSpec) error {
+	parties := Parties(spec)
+	if limit := v.Policy.MaxQueuedPerUser; was == nil && v.Ledger(parties[User]).Unfinished >= int64(limit) {
+		return connect.Errorf(connect.CodeResourceExhausted, "%s has %d unfinished jobs, which is the limit (max_queued_per_user): wait for some to end, or use an array", spec.User, limit)
+	}
+	for kind, party := range parties {
+		limit := party.Limits(v.Policy).GetQueued()
+		if limit != nil && limit.Hard != nil && (was == nil || Parties(was)[kind] != party) && uint64(v.Ledger(party).Queued) >= *limit.Hard {
+			return connect.Errorf(connect.CodeResourceExhausted, "%s has %d jobs queued, and its limit is %d: wait for some to start, or use an array", party, v.Ledger(party).Queued, *limit.Hard)
+		}
+	}
+	return nil
+}
+
+func (v *View) usages(yield func(*api.Usage) bool) {
+	for l := range v.ledgers.values() {
+		if !l.Party.Kind.HasShare() || !yield(&api.Usage{
+			Kind: uint32(l.Party.Kind), Name: l.Party.Name, AtNs: l.atNs, CpuSeconds: l.cpuSeconds, GpuSeconds: l.gpuSeconds,
+			RecentRunNs: l.RecentRunNs, LastStartNs: l.LastStartNs,
+		}) {
+			return
+		}
+	}
+}
+
+func (m *Machine) restoreUsage(u *api.Usage) {
+	m.changeLedger(Party{Kind: Kind(u.Kind), Name: u.Name}, func(l *Ledger) {
+		l.atNs, l.cpuSeconds, l.gpuSeconds, l.RecentRunNs, l.LastStartNs = u.AtNs, u.CpuSeconds, u.GpuSeconds, u.RecentRunNs, u.LastStartNs
+	})
+}
