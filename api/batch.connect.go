@@ -59,10 +59,14 @@ const (
 	BatchGetClusterProcedure = "/batchd.v1.Batch/GetCluster"
 	// BatchRemoveServerProcedure is the procedure name of the Batch's RemoveServer RPC.
 	BatchRemoveServerProcedure = "/batchd.v1.Batch/RemoveServer"
+	// BatchPauseClusterProcedure is the procedure name of the Batch's PauseCluster RPC.
+	BatchPauseClusterProcedure = "/batchd.v1.Batch/PauseCluster"
 	// BatchCreateTokenProcedure is the procedure name of the Batch's CreateToken RPC.
 	BatchCreateTokenProcedure = "/batchd.v1.Batch/CreateToken"
 	// BatchListTokensProcedure is the procedure name of the Batch's ListTokens RPC.
 	BatchListTokensProcedure = "/batchd.v1.Batch/ListTokens"
+	// BatchRevokeTokenProcedure is the procedure name of the Batch's RevokeToken RPC.
+	BatchRevokeTokenProcedure = "/batchd.v1.Batch/RevokeToken"
 )
 
 var (
@@ -192,6 +196,13 @@ var (
 			Procedure:  BatchRemoveServerProcedure,
 		}
 	})
+	batchPauseClusterSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     File_batch_proto.Services().ByName("Batch").Methods().ByName("PauseCluster"),
+			Procedure:  BatchPauseClusterProcedure,
+		}
+	})
 	batchCreateTokenSpec = sync.OnceValue(func() connect.Spec {
 		return connect.Spec{
 			StreamType: connect.StreamTypeUnary,
@@ -204,6 +215,13 @@ var (
 			StreamType: connect.StreamTypeUnary,
 			Schema:     File_batch_proto.Services().ByName("Batch").Methods().ByName("ListTokens"),
 			Procedure:  BatchListTokensProcedure,
+		}
+	})
+	batchRevokeTokenSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     File_batch_proto.Services().ByName("Batch").Methods().ByName("RevokeToken"),
+			Procedure:  BatchRevokeTokenProcedure,
 		}
 	})
 )
@@ -229,8 +247,10 @@ type BatchClient interface {
 	ApplyPolicy(context.Context, *ApplyPolicyRequest) (*ApplyPolicyResponse, error)
 	GetCluster(context.Context, *GetClusterRequest) (*GetClusterResponse, error)
 	RemoveServer(context.Context, *RemoveServerRequest) (*RemoveServerResponse, error)
+	PauseCluster(context.Context, *PauseClusterRequest) (*PauseClusterResponse, error)
 	CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenResponse, error)
 	ListTokens(context.Context, *ListTokensRequest) (*ListTokensResponse, error)
+	RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenResponse, error)
 }
 
 // NewBatchClient constructs a client for the batchd.v1.Batch service. Multiple service clients may
@@ -300,8 +320,10 @@ type BatchHandler interface {
 	ApplyPolicy(context.Context, *ApplyPolicyRequest) (*ApplyPolicyResponse, error)
 	GetCluster(context.Context, *GetClusterRequest) (*GetClusterResponse, error)
 	RemoveServer(context.Context, *RemoveServerRequest) (*RemoveServerResponse, error)
+	PauseCluster(context.Context, *PauseClusterRequest) (*PauseClusterResponse, error)
 	CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenResponse, error)
 	ListTokens(context.Context, *ListTokensRequest) (*ListTokensResponse, error)
+	RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenResponse, error)
 }
 
 // RegisterBatchHandler registers svc as the batchd.v1.Batch implementation on server.
@@ -326,8 +348,10 @@ func RegisterBatchHandler(server *connect.Server, svc BatchHandler) {
 		connect.Method{Spec: batchApplyPolicySpec(), Handler: adapter.applyPolicy},
 		connect.Method{Spec: batchGetClusterSpec(), Handler: adapter.getCluster},
 		connect.Method{Spec: batchRemoveServerSpec(), Handler: adapter.removeServer},
+		connect.Method{Spec: batchPauseClusterSpec(), Handler: adapter.pauseCluster},
 		connect.Method{Spec: batchCreateTokenSpec(), Handler: adapter.createToken},
 		connect.Method{Spec: batchListTokensSpec(), Handler: adapter.listTokens},
+		connect.Method{Spec: batchRevokeTokenSpec(), Handler: adapter.revokeToken},
 	)
 }
 
@@ -436,12 +460,20 @@ func (UnimplementedBatchHandler) RemoveServer(context.Context, *RemoveServerRequ
 	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Batch.RemoveServer is not implemented")
 }
 
+func (UnimplementedBatchHandler) PauseCluster(context.Context, *PauseClusterRequest) (*PauseClusterResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Batch.PauseCluster is not implemented")
+}
+
 func (UnimplementedBatchHandler) CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Batch.CreateToken is not implemented")
 }
 
 func (UnimplementedBatchHandler) ListTokens(context.Context, *ListTokensRequest) (*ListTokensResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Batch.ListTokens is not implemented")
+}
+
+func (UnimplementedBatchHandler) RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Batch.RevokeToken is not implemented")
 }
 
 type batchClient struct {
@@ -592,6 +624,14 @@ func (c *batchClient) RemoveServer(ctx context.Context, req *RemoveServerRequest
 	return &res, nil
 }
 
+func (c *batchClient) PauseCluster(ctx context.Context, req *PauseClusterRequest) (*PauseClusterResponse, error) {
+	var res PauseClusterResponse
+	if err := c.client.CallUnary(ctx, batchPauseClusterSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
 func (c *batchClient) CreateToken(ctx context.Context, req *CreateTokenRequest) (*CreateTokenResponse, error) {
 	var res CreateTokenResponse
 	if err := c.client.CallUnary(ctx, batchCreateTokenSpec(), req, &res); err != nil {
@@ -603,6 +643,14 @@ func (c *batchClient) CreateToken(ctx context.Context, req *CreateTokenRequest) 
 func (c *batchClient) ListTokens(ctx context.Context, req *ListTokensRequest) (*ListTokensResponse, error) {
 	var res ListTokensResponse
 	if err := c.client.CallUnary(ctx, batchListTokensSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *batchClient) RevokeToken(ctx context.Context, req *RevokeTokenRequest) (*RevokeTokenResponse, error) {
+	var res RevokeTokenResponse
+	if err := c.client.CallUnary(ctx, batchRevokeTokenSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -818,6 +866,18 @@ func (h batchHandler) removeServer(ctx context.Context, _ connect.Spec, stream c
 	return stream.Send(res)
 }
 
+func (h batchHandler) pauseCluster(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req PauseClusterRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.PauseCluster(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
 func (h batchHandler) createToken(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
 	var req CreateTokenRequest
 	if err := stream.Receive(&req); err != nil {
@@ -836,6 +896,18 @@ func (h batchHandler) listTokens(ctx context.Context, _ connect.Spec, stream con
 		return err
 	}
 	res, err := h.svc.ListTokens(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h batchHandler) revokeToken(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req RevokeTokenRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.RevokeToken(ctx, &req)
 	if err != nil {
 		return err
 	}

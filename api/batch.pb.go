@@ -2318,10 +2318,12 @@ func (x *ServerStatus) GetVersion() string {
 }
 
 type GetClusterResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
-	Leader        string                 `protobuf:"bytes,2,opt,name=leader" json:"leader,omitempty"`
-	Servers       []*ServerStatus        `protobuf:"bytes,3,rep,name=servers" json:"servers,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Name    string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Leader  string                 `protobuf:"bytes,2,opt,name=leader" json:"leader,omitempty"`
+	Servers []*ServerStatus        `protobuf:"bytes,3,rep,name=servers" json:"servers,omitempty"`
+	// Why scheduling is paused, if it is.
+	Paused        string `protobuf:"bytes,4,opt,name=paused" json:"paused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2377,6 +2379,109 @@ func (x *GetClusterResponse) GetServers() []*ServerStatus {
 	return nil
 }
 
+func (x *GetClusterResponse) GetPaused() string {
+	if x != nil {
+		return x.Paused
+	}
+	return ""
+}
+
+type PauseClusterRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           string                 `protobuf:"bytes,1,opt,name=key" json:"key,omitempty"`
+	Resume        bool                   `protobuf:"varint,2,opt,name=resume" json:"resume,omitempty"`
+	Reason        string                 `protobuf:"bytes,3,opt,name=reason" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PauseClusterRequest) Reset() {
+	*x = PauseClusterRequest{}
+	mi := &file_batch_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseClusterRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseClusterRequest) ProtoMessage() {}
+
+func (x *PauseClusterRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseClusterRequest.ProtoReflect.Descriptor instead.
+func (*PauseClusterRequest) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *PauseClusterRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *PauseClusterRequest) GetResume() bool {
+	if x != nil {
+		return x.Resume
+	}
+	return false
+}
+
+func (x *PauseClusterRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+type PauseClusterResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PauseClusterResponse) Reset() {
+	*x = PauseClusterResponse{}
+	mi := &file_batch_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseClusterResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseClusterResponse) ProtoMessage() {}
+
+func (x *PauseClusterResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseClusterResponse.ProtoReflect.Descriptor instead.
+func (*PauseClusterResponse) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{40}
+}
+
 type RemoveServerRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Key           string                 `protobuf:"bytes,1,opt,name=key" json:"key,omitempty"`
@@ -2387,7 +2492,7 @@ type RemoveServerRequest struct {
 
 func (x *RemoveServerRequest) Reset() {
 	*x = RemoveServerRequest{}
-	mi := &file_batch_proto_msgTypes[39]
+	mi := &file_batch_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2399,7 +2504,7 @@ func (x *RemoveServerRequest) String() string {
 func (*RemoveServerRequest) ProtoMessage() {}
 
 func (x *RemoveServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[39]
+	mi := &file_batch_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2412,7 +2517,7 @@ func (x *RemoveServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveServerRequest.ProtoReflect.Descriptor instead.
 func (*RemoveServerRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{39}
+	return file_batch_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *RemoveServerRequest) GetKey() string {
@@ -2437,7 +2542,7 @@ type RemoveServerResponse struct {
 
 func (x *RemoveServerResponse) Reset() {
 	*x = RemoveServerResponse{}
-	mi := &file_batch_proto_msgTypes[40]
+	mi := &file_batch_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2449,7 +2554,7 @@ func (x *RemoveServerResponse) String() string {
 func (*RemoveServerResponse) ProtoMessage() {}
 
 func (x *RemoveServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[40]
+	mi := &file_batch_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2462,7 +2567,7 @@ func (x *RemoveServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveServerResponse.ProtoReflect.Descriptor instead.
 func (*RemoveServerResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{40}
+	return file_batch_proto_rawDescGZIP(), []int{42}
 }
 
 // The client makes the secret, so that a retry gives the same token and the log never holds it.
@@ -2479,7 +2584,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_batch_proto_msgTypes[41]
+	mi := &file_batch_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2491,7 +2596,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[41]
+	mi := &file_batch_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2504,7 +2609,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{41}
+	return file_batch_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *CreateTokenRequest) GetKey() string {
@@ -2545,7 +2650,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_batch_proto_msgTypes[42]
+	mi := &file_batch_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2557,7 +2662,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[42]
+	mi := &file_batch_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2570,7 +2675,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{42}
+	return file_batch_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *CreateTokenResponse) GetToken() *Token {
@@ -2587,6 +2692,94 @@ func (x *CreateTokenResponse) GetCaHash() []byte {
 	return nil
 }
 
+type RevokeTokenRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           string                 `protobuf:"bytes,1,opt,name=key" json:"key,omitempty"`
+	Ids           []string               `protobuf:"bytes,2,rep,name=ids" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeTokenRequest) Reset() {
+	*x = RevokeTokenRequest{}
+	mi := &file_batch_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeTokenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeTokenRequest) ProtoMessage() {}
+
+func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
+func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *RevokeTokenRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *RevokeTokenRequest) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+type RevokeTokenResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeTokenResponse) Reset() {
+	*x = RevokeTokenResponse{}
+	mi := &file_batch_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeTokenResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeTokenResponse) ProtoMessage() {}
+
+func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
+func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{46}
+}
+
 type ListTokensRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -2595,7 +2788,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_batch_proto_msgTypes[43]
+	mi := &file_batch_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2607,7 +2800,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[43]
+	mi := &file_batch_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2620,7 +2813,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{43}
+	return file_batch_proto_rawDescGZIP(), []int{47}
 }
 
 type ListTokensResponse struct {
@@ -2632,7 +2825,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_batch_proto_msgTypes[44]
+	mi := &file_batch_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2644,7 +2837,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[44]
+	mi := &file_batch_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2657,7 +2850,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{44}
+	return file_batch_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -2817,11 +3010,17 @@ const file_batch_proto_rawDesc = "" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
 	"\x05voter\x18\x03 \x01(\bR\x05voter\x12\x18\n" +
 	"\ahealthy\x18\x04 \x01(\bR\ahealthy\x12\x18\n" +
-	"\aversion\x18\x05 \x01(\tR\aversion\"s\n" +
+	"\aversion\x18\x05 \x01(\tR\aversion\"\x8b\x01\n" +
 	"\x12GetClusterResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\tR\x06leader\x121\n" +
-	"\aservers\x18\x03 \x03(\v2\x17.batchd.v1.ServerStatusR\aservers\";\n" +
+	"\aservers\x18\x03 \x03(\v2\x17.batchd.v1.ServerStatusR\aservers\x12\x16\n" +
+	"\x06paused\x18\x04 \x01(\tR\x06paused\"W\n" +
+	"\x13PauseClusterRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x16\n" +
+	"\x06resume\x18\x02 \x01(\bR\x06resume\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"\x16\n" +
+	"\x14PauseClusterResponse\";\n" +
 	"\x13RemoveServerRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"\x16\n" +
@@ -2835,7 +3034,11 @@ const file_batch_proto_rawDesc = "" +
 	"ttlSeconds\"V\n" +
 	"\x13CreateTokenResponse\x12&\n" +
 	"\x05token\x18\x01 \x01(\v2\x10.batchd.v1.TokenR\x05token\x12\x17\n" +
-	"\aca_hash\x18\x02 \x01(\fR\x06caHash\"\x13\n" +
+	"\aca_hash\x18\x02 \x01(\fR\x06caHash\"8\n" +
+	"\x12RevokeTokenRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x10\n" +
+	"\x03ids\x18\x02 \x03(\tR\x03ids\"\x15\n" +
+	"\x13RevokeTokenResponse\"\x13\n" +
 	"\x11ListTokensRequest\">\n" +
 	"\x12ListTokensResponse\x12(\n" +
 	"\x06tokens\x18\x01 \x03(\v2\x10.batchd.v1.TokenR\x06tokens*\x9a\x01\n" +
@@ -2852,7 +3055,7 @@ const file_batch_proto_rawDesc = "" +
 	"\x11NODE_ACTION_DRAIN\x10\x01\x12\x16\n" +
 	"\x12NODE_ACTION_RESUME\x10\x02\x12\x16\n" +
 	"\x12NODE_ACTION_REMOVE\x10\x03\x12\x1c\n" +
-	"\x18NODE_ACTION_DECLARE_DEAD\x10\x042\xe6\v\n" +
+	"\x18NODE_ACTION_DECLARE_DEAD\x10\x042\x85\r\n" +
 	"\x05Batch\x12=\n" +
 	"\x06Submit\x12\x18.batchd.v1.SubmitRequest\x1a\x19.batchd.v1.SubmitResponse\x12=\n" +
 	"\x06GetJob\x12\x18.batchd.v1.GetJobRequest\x1a\x19.batchd.v1.GetJobResponse\x12<\n" +
@@ -2875,10 +3078,12 @@ const file_batch_proto_rawDesc = "" +
 	"\vApplyPolicy\x12\x1d.batchd.v1.ApplyPolicyRequest\x1a\x1e.batchd.v1.ApplyPolicyResponse\x12I\n" +
 	"\n" +
 	"GetCluster\x12\x1c.batchd.v1.GetClusterRequest\x1a\x1d.batchd.v1.GetClusterResponse\x12O\n" +
-	"\fRemoveServer\x12\x1e.batchd.v1.RemoveServerRequest\x1a\x1f.batchd.v1.RemoveServerResponse\x12L\n" +
+	"\fRemoveServer\x12\x1e.batchd.v1.RemoveServerRequest\x1a\x1f.batchd.v1.RemoveServerResponse\x12O\n" +
+	"\fPauseCluster\x12\x1e.batchd.v1.PauseClusterRequest\x1a\x1f.batchd.v1.PauseClusterResponse\x12L\n" +
 	"\vCreateToken\x12\x1d.batchd.v1.CreateTokenRequest\x1a\x1e.batchd.v1.CreateTokenResponse\x12I\n" +
 	"\n" +
-	"ListTokens\x12\x1c.batchd.v1.ListTokensRequest\x1a\x1d.batchd.v1.ListTokensResponseB%Z\x1cgithub.com/batchd/batchd/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"ListTokens\x12\x1c.batchd.v1.ListTokensRequest\x1a\x1d.batchd.v1.ListTokensResponse\x12L\n" +
+	"\vRevokeToken\x12\x1d.batchd.v1.RevokeTokenRequest\x1a\x1e.batchd.v1.RevokeTokenResponseB%Z\x1cgithub.com/batchd/batchd/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_batch_proto_rawDescOnce sync.Once
@@ -2893,7 +3098,7 @@ func file_batch_proto_rawDescGZIP() []byte {
 }
 
 var file_batch_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
+var file_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
 var file_batch_proto_goTypes = []any{
 	(JobAction)(0),                    // 0: batchd.v1.JobAction
 	(NodeAction)(0),                   // 1: batchd.v1.NodeAction
@@ -2936,51 +3141,55 @@ var file_batch_proto_goTypes = []any{
 	(*GetClusterRequest)(nil),         // 38: batchd.v1.GetClusterRequest
 	(*ServerStatus)(nil),              // 39: batchd.v1.ServerStatus
 	(*GetClusterResponse)(nil),        // 40: batchd.v1.GetClusterResponse
-	(*RemoveServerRequest)(nil),       // 41: batchd.v1.RemoveServerRequest
-	(*RemoveServerResponse)(nil),      // 42: batchd.v1.RemoveServerResponse
-	(*CreateTokenRequest)(nil),        // 43: batchd.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),       // 44: batchd.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),         // 45: batchd.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),        // 46: batchd.v1.ListTokensResponse
-	(*JobSpec)(nil),                   // 47: batchd.v1.JobSpec
-	(*Job)(nil),                       // 48: batchd.v1.Job
-	(JobState)(0),                     // 49: batchd.v1.JobState
-	(*Resources)(nil),                 // 50: batchd.v1.Resources
-	(*Reservation)(nil),               // 51: batchd.v1.Reservation
-	(*NodeFacts)(nil),                 // 52: batchd.v1.NodeFacts
-	(*JobRef)(nil),                    // 53: batchd.v1.JobRef
-	(*Queue)(nil),                     // 54: batchd.v1.Queue
-	(Role)(0),                         // 55: batchd.v1.Role
-	(*Token)(nil),                     // 56: batchd.v1.Token
-	(*Policy)(nil),                    // 57: batchd.v1.Policy
+	(*PauseClusterRequest)(nil),       // 41: batchd.v1.PauseClusterRequest
+	(*PauseClusterResponse)(nil),      // 42: batchd.v1.PauseClusterResponse
+	(*RemoveServerRequest)(nil),       // 43: batchd.v1.RemoveServerRequest
+	(*RemoveServerResponse)(nil),      // 44: batchd.v1.RemoveServerResponse
+	(*CreateTokenRequest)(nil),        // 45: batchd.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),       // 46: batchd.v1.CreateTokenResponse
+	(*RevokeTokenRequest)(nil),        // 47: batchd.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),       // 48: batchd.v1.RevokeTokenResponse
+	(*ListTokensRequest)(nil),         // 49: batchd.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),        // 50: batchd.v1.ListTokensResponse
+	(*JobSpec)(nil),                   // 51: batchd.v1.JobSpec
+	(*Job)(nil),                       // 52: batchd.v1.Job
+	(JobState)(0),                     // 53: batchd.v1.JobState
+	(*Resources)(nil),                 // 54: batchd.v1.Resources
+	(*Reservation)(nil),               // 55: batchd.v1.Reservation
+	(*NodeFacts)(nil),                 // 56: batchd.v1.NodeFacts
+	(*JobRef)(nil),                    // 57: batchd.v1.JobRef
+	(*Queue)(nil),                     // 58: batchd.v1.Queue
+	(Role)(0),                         // 59: batchd.v1.Role
+	(*Token)(nil),                     // 60: batchd.v1.Token
+	(*Policy)(nil),                    // 61: batchd.v1.Policy
 }
 var file_batch_proto_depIdxs = []int32{
-	47, // 0: batchd.v1.SubmitRequest.spec:type_name -> batchd.v1.JobSpec
-	48, // 1: batchd.v1.GetJobResponse.job:type_name -> batchd.v1.Job
-	49, // 2: batchd.v1.JobFilter.states:type_name -> batchd.v1.JobState
+	51, // 0: batchd.v1.SubmitRequest.spec:type_name -> batchd.v1.JobSpec
+	52, // 1: batchd.v1.GetJobResponse.job:type_name -> batchd.v1.Job
+	53, // 2: batchd.v1.JobFilter.states:type_name -> batchd.v1.JobState
 	6,  // 3: batchd.v1.ListJobsRequest.filter:type_name -> batchd.v1.JobFilter
-	48, // 4: batchd.v1.JobPage.jobs:type_name -> batchd.v1.Job
+	52, // 4: batchd.v1.JobPage.jobs:type_name -> batchd.v1.Job
 	0,  // 5: batchd.v1.ControlJobsRequest.action:type_name -> batchd.v1.JobAction
 	6,  // 6: batchd.v1.ControlJobsRequest.filter:type_name -> batchd.v1.JobFilter
-	47, // 7: batchd.v1.AlterJobRequest.spec:type_name -> batchd.v1.JobSpec
-	48, // 8: batchd.v1.Explanation.job:type_name -> batchd.v1.Job
+	51, // 7: batchd.v1.AlterJobRequest.spec:type_name -> batchd.v1.JobSpec
+	52, // 8: batchd.v1.Explanation.job:type_name -> batchd.v1.Job
 	16, // 9: batchd.v1.Explanation.parts:type_name -> batchd.v1.PriorityPart
-	50, // 10: batchd.v1.Explanation.alternatives:type_name -> batchd.v1.Resources
+	54, // 10: batchd.v1.Explanation.alternatives:type_name -> batchd.v1.Resources
 	18, // 11: batchd.v1.ListSharesResponse.shares:type_name -> batchd.v1.Share
-	51, // 12: batchd.v1.CreateReservationRequest.reservation:type_name -> batchd.v1.Reservation
+	55, // 12: batchd.v1.CreateReservationRequest.reservation:type_name -> batchd.v1.Reservation
 	22, // 13: batchd.v1.CreateReservationResponse.status:type_name -> batchd.v1.ReservationStatus
-	51, // 14: batchd.v1.ReservationStatus.reservation:type_name -> batchd.v1.Reservation
+	55, // 14: batchd.v1.ReservationStatus.reservation:type_name -> batchd.v1.Reservation
 	22, // 15: batchd.v1.ListReservationsResponse.reservations:type_name -> batchd.v1.ReservationStatus
-	52, // 16: batchd.v1.NodeStatus.facts:type_name -> batchd.v1.NodeFacts
-	53, // 17: batchd.v1.NodeStatus.jobs:type_name -> batchd.v1.JobRef
+	56, // 16: batchd.v1.NodeStatus.facts:type_name -> batchd.v1.NodeFacts
+	57, // 17: batchd.v1.NodeStatus.jobs:type_name -> batchd.v1.JobRef
 	28, // 18: batchd.v1.ListNodesResponse.nodes:type_name -> batchd.v1.NodeStatus
 	1,  // 19: batchd.v1.ControlNodesRequest.action:type_name -> batchd.v1.NodeAction
-	54, // 20: batchd.v1.QueueStatus.queue:type_name -> batchd.v1.Queue
+	58, // 20: batchd.v1.QueueStatus.queue:type_name -> batchd.v1.Queue
 	33, // 21: batchd.v1.ListQueuesResponse.queues:type_name -> batchd.v1.QueueStatus
 	39, // 22: batchd.v1.GetClusterResponse.servers:type_name -> batchd.v1.ServerStatus
-	55, // 23: batchd.v1.CreateTokenRequest.role:type_name -> batchd.v1.Role
-	56, // 24: batchd.v1.CreateTokenResponse.token:type_name -> batchd.v1.Token
-	56, // 25: batchd.v1.ListTokensResponse.tokens:type_name -> batchd.v1.Token
+	59, // 23: batchd.v1.CreateTokenRequest.role:type_name -> batchd.v1.Role
+	60, // 24: batchd.v1.CreateTokenResponse.token:type_name -> batchd.v1.Token
+	60, // 25: batchd.v1.ListTokensResponse.tokens:type_name -> batchd.v1.Token
 	2,  // 26: batchd.v1.Batch.Submit:input_type -> batchd.v1.SubmitRequest
 	4,  // 27: batchd.v1.Batch.GetJob:input_type -> batchd.v1.GetJobRequest
 	7,  // 28: batchd.v1.Batch.ListJobs:input_type -> batchd.v1.ListJobsRequest
@@ -2998,31 +3207,35 @@ var file_batch_proto_depIdxs = []int32{
 	35, // 40: batchd.v1.Batch.GetPolicy:input_type -> batchd.v1.GetPolicyRequest
 	36, // 41: batchd.v1.Batch.ApplyPolicy:input_type -> batchd.v1.ApplyPolicyRequest
 	38, // 42: batchd.v1.Batch.GetCluster:input_type -> batchd.v1.GetClusterRequest
-	41, // 43: batchd.v1.Batch.RemoveServer:input_type -> batchd.v1.RemoveServerRequest
-	43, // 44: batchd.v1.Batch.CreateToken:input_type -> batchd.v1.CreateTokenRequest
-	45, // 45: batchd.v1.Batch.ListTokens:input_type -> batchd.v1.ListTokensRequest
-	3,  // 46: batchd.v1.Batch.Submit:output_type -> batchd.v1.SubmitResponse
-	5,  // 47: batchd.v1.Batch.GetJob:output_type -> batchd.v1.GetJobResponse
-	8,  // 48: batchd.v1.Batch.ListJobs:output_type -> batchd.v1.JobPage
-	8,  // 49: batchd.v1.Batch.WatchJobs:output_type -> batchd.v1.JobPage
-	11, // 50: batchd.v1.Batch.ControlJobs:output_type -> batchd.v1.ControlJobsResponse
-	13, // 51: batchd.v1.Batch.AlterJob:output_type -> batchd.v1.AlterJobResponse
-	15, // 52: batchd.v1.Batch.ExplainJob:output_type -> batchd.v1.Explanation
-	29, // 53: batchd.v1.Batch.ListNodes:output_type -> batchd.v1.ListNodesResponse
-	31, // 54: batchd.v1.Batch.ControlNodes:output_type -> batchd.v1.ControlNodesResponse
-	34, // 55: batchd.v1.Batch.ListQueues:output_type -> batchd.v1.ListQueuesResponse
-	19, // 56: batchd.v1.Batch.ListShares:output_type -> batchd.v1.ListSharesResponse
-	21, // 57: batchd.v1.Batch.CreateReservation:output_type -> batchd.v1.CreateReservationResponse
-	24, // 58: batchd.v1.Batch.ListReservations:output_type -> batchd.v1.ListReservationsResponse
-	26, // 59: batchd.v1.Batch.DeleteReservation:output_type -> batchd.v1.DeleteReservationResponse
-	57, // 60: batchd.v1.Batch.GetPolicy:output_type -> batchd.v1.Policy
-	37, // 61: batchd.v1.Batch.ApplyPolicy:output_type -> batchd.v1.ApplyPolicyResponse
-	40, // 62: batchd.v1.Batch.GetCluster:output_type -> batchd.v1.GetClusterResponse
-	42, // 63: batchd.v1.Batch.RemoveServer:output_type -> batchd.v1.RemoveServerResponse
-	44, // 64: batchd.v1.Batch.CreateToken:output_type -> batchd.v1.CreateTokenResponse
-	46, // 65: batchd.v1.Batch.ListTokens:output_type -> batchd.v1.ListTokensResponse
-	46, // [46:66] is the sub-list for method output_type
-	26, // [26:46] is the sub-list for method input_type
+	43, // 43: batchd.v1.Batch.RemoveServer:input_type -> batchd.v1.RemoveServerRequest
+	41, // 44: batchd.v1.Batch.PauseCluster:input_type -> batchd.v1.PauseClusterRequest
+	45, // 45: batchd.v1.Batch.CreateToken:input_type -> batchd.v1.CreateTokenRequest
+	49, // 46: batchd.v1.Batch.ListTokens:input_type -> batchd.v1.ListTokensRequest
+	47, // 47: batchd.v1.Batch.RevokeToken:input_type -> batchd.v1.RevokeTokenRequest
+	3,  // 48: batchd.v1.Batch.Submit:output_type -> batchd.v1.SubmitResponse
+	5,  // 49: batchd.v1.Batch.GetJob:output_type -> batchd.v1.GetJobResponse
+	8,  // 50: batchd.v1.Batch.ListJobs:output_type -> batchd.v1.JobPage
+	8,  // 51: batchd.v1.Batch.WatchJobs:output_type -> batchd.v1.JobPage
+	11, // 52: batchd.v1.Batch.ControlJobs:output_type -> batchd.v1.ControlJobsResponse
+	13, // 53: batchd.v1.Batch.AlterJob:output_type -> batchd.v1.AlterJobResponse
+	15, // 54: batchd.v1.Batch.ExplainJob:output_type -> batchd.v1.Explanation
+	29, // 55: batchd.v1.Batch.ListNodes:output_type -> batchd.v1.ListNodesResponse
+	31, // 56: batchd.v1.Batch.ControlNodes:output_type -> batchd.v1.ControlNodesResponse
+	34, // 57: batchd.v1.Batch.ListQueues:output_type -> batchd.v1.ListQueuesResponse
+	19, // 58: batchd.v1.Batch.ListShares:output_type -> batchd.v1.ListSharesResponse
+	21, // 59: batchd.v1.Batch.CreateReservation:output_type -> batchd.v1.CreateReservationResponse
+	24, // 60: batchd.v1.Batch.ListReservations:output_type -> batchd.v1.ListReservationsResponse
+	26, // 61: batchd.v1.Batch.DeleteReservation:output_type -> batchd.v1.DeleteReservationResponse
+	61, // 62: batchd.v1.Batch.GetPolicy:output_type -> batchd.v1.Policy
+	37, // 63: batchd.v1.Batch.ApplyPolicy:output_type -> batchd.v1.ApplyPolicyResponse
+	40, // 64: batchd.v1.Batch.GetCluster:output_type -> batchd.v1.GetClusterResponse
+	44, // 65: batchd.v1.Batch.RemoveServer:output_type -> batchd.v1.RemoveServerResponse
+	42, // 66: batchd.v1.Batch.PauseCluster:output_type -> batchd.v1.PauseClusterResponse
+	46, // 67: batchd.v1.Batch.CreateToken:output_type -> batchd.v1.CreateTokenResponse
+	50, // 68: batchd.v1.Batch.ListTokens:output_type -> batchd.v1.ListTokensResponse
+	48, // 69: batchd.v1.Batch.RevokeToken:output_type -> batchd.v1.RevokeTokenResponse
+	48, // [48:70] is the sub-list for method output_type
+	26, // [26:48] is the sub-list for method input_type
 	26, // [26:26] is the sub-list for extension type_name
 	26, // [26:26] is the sub-list for extension extendee
 	0,  // [0:26] is the sub-list for field type_name
@@ -3042,7 +3255,7 @@ func file_batch_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_batch_proto_rawDesc), len(file_batch_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   45,
+			NumMessages:   49,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

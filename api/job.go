@@ -16,6 +16,7 @@ const (
 	ReasonReservation = "reservation"
 	ReasonPreempted   = "preempted"
 	ReasonBegin       = "begin"
+	ReasonPaused      = "paused"
 	ReasonHeld        = "held"
 	ReasonStartFailed = "start-failed"
 	ReasonExit        = "exit"

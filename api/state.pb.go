@@ -109,6 +109,8 @@ type Command struct {
 	//	*Command_Resume
 	//	*Command_Reserve
 	//	*Command_Unreserve
+	//	*Command_Pause
+	//	*Command_RevokeTokens
 	Op            isCommand_Op `protobuf_oneof:"op"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -327,6 +329,24 @@ func (x *Command) GetUnreserve() string {
 	return ""
 }
 
+func (x *Command) GetPause() string {
+	if x != nil {
+		if x, ok := x.Op.(*Command_Pause); ok {
+			return x.Pause
+		}
+	}
+	return ""
+}
+
+func (x *Command) GetRevokeTokens() *RevokeTokenRequest {
+	if x != nil {
+		if x, ok := x.Op.(*Command_RevokeTokens); ok {
+			return x.RevokeTokens
+		}
+	}
+	return nil
+}
+
 type isCommand_Op interface {
 	isCommand_Op()
 }
@@ -404,6 +424,15 @@ type Command_Unreserve struct {
 	Unreserve string `protobuf:"bytes,20,opt,name=unreserve,oneof"`
 }
 
+type Command_Pause struct {
+	// Why scheduling is paused. Empty resumes it.
+	Pause string `protobuf:"bytes,30,opt,name=pause,oneof"`
+}
+
+type Command_RevokeTokens struct {
+	RevokeTokens *RevokeTokenRequest `protobuf:"bytes,31,opt,name=revoke_tokens,json=revokeTokens,oneof"`
+}
+
 func (*Command_Found) isCommand_Op() {}
 
 func (*Command_Submit) isCommand_Op() {}
@@ -439,6 +468,10 @@ func (*Command_Resume) isCommand_Op() {}
 func (*Command_Reserve) isCommand_Op() {}
 
 func (*Command_Unreserve) isCommand_Op() {}
+
+func (*Command_Pause) isCommand_Op() {}
+
+func (*Command_RevokeTokens) isCommand_Op() {}
 
 type FoundOp struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1810,6 +1843,7 @@ type SnapshotHeader struct {
 	Servers       []*Server              `protobuf:"bytes,10,rep,name=servers" json:"servers,omitempty"`
 	Tokens        []*Token               `protobuf:"bytes,11,rep,name=tokens" json:"tokens,omitempty"`
 	Reservations  []*Reservation         `protobuf:"bytes,12,rep,name=reservations" json:"reservations,omitempty"`
+	Paused        string                 `protobuf:"bytes,20,opt,name=paused" json:"paused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1926,6 +1960,13 @@ func (x *SnapshotHeader) GetReservations() []*Reservation {
 		return x.Reservations
 	}
 	return nil
+}
+
+func (x *SnapshotHeader) GetPaused() string {
+	if x != nil {
+		return x.Paused
+	}
+	return ""
 }
 
 // A snapshot is a SnapshotHeader and then SnapshotRecords, each prefixed with its length.
@@ -2117,7 +2158,7 @@ const file_state_proto_rawDesc = "" +
 	"\x05Entry\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x17\n" +
 	"\atime_ns\x18\x02 \x01(\x03R\x06timeNs\x12.\n" +
-	"\bcommands\x18\x03 \x03(\v2\x12.batchd.v1.CommandR\bcommands\"\xa5\a\n" +
+	"\bcommands\x18\x03 \x03(\v2\x12.batchd.v1.CommandR\bcommands\"\x83\b\n" +
 	"\aCommand\x12\x14\n" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12*\n" +
@@ -2140,7 +2181,9 @@ const file_state_proto_rawDesc = "" +
 	"\apreempt\x18\x11 \x01(\v2\x14.batchd.v1.PreemptOpH\x00R\apreempt\x12-\n" +
 	"\x06resume\x18\x12 \x01(\v2\x13.batchd.v1.ResumeOpH\x00R\x06resume\x122\n" +
 	"\areserve\x18\x13 \x01(\v2\x16.batchd.v1.ReservationH\x00R\areserve\x12\x1e\n" +
-	"\tunreserve\x18\x14 \x01(\tH\x00R\tunreserveB\x04\n" +
+	"\tunreserve\x18\x14 \x01(\tH\x00R\tunreserve\x12\x16\n" +
+	"\x05pause\x18\x1e \x01(\tH\x00R\x05pause\x12D\n" +
+	"\rrevoke_tokens\x18\x1f \x01(\v2\x1d.batchd.v1.RevokeTokenRequestH\x00R\frevokeTokensB\x04\n" +
 	"\x02op\"\xba\x01\n" +
 	"\aFoundOp\x12/\n" +
 	"\bfounding\x18\x01 \x01(\v2\x13.batchd.v1.FoundingR\bfounding\x12)\n" +
@@ -2239,7 +2282,7 @@ const file_state_proto_rawDesc = "" +
 	"\tdependent\x18\x01 \x01(\x04R\tdependent\x12)\n" +
 	"\x06target\x18\x02 \x01(\v2\x11.batchd.v1.JobRefR\x06target\x122\n" +
 	"\tcondition\x18\x03 \x01(\x0e2\x14.batchd.v1.ConditionR\tcondition\x12\x18\n" +
-	"\amembers\x18\x04 \x01(\rR\amembers\"\xc7\x03\n" +
+	"\amembers\x18\x04 \x01(\rR\amembers\"\xdf\x03\n" +
 	"\x0eSnapshotHeader\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x17\n" +
@@ -2253,7 +2296,8 @@ const file_state_proto_rawDesc = "" +
 	"\aservers\x18\n" +
 	" \x03(\v2\x11.batchd.v1.ServerR\aservers\x12(\n" +
 	"\x06tokens\x18\v \x03(\v2\x10.batchd.v1.TokenR\x06tokens\x12:\n" +
-	"\freservations\x18\f \x03(\v2\x16.batchd.v1.ReservationR\freservations\"\xeb\x02\n" +
+	"\freservations\x18\f \x03(\v2\x16.batchd.v1.ReservationR\freservations\x12\x16\n" +
+	"\x06paused\x18\x14 \x01(\tR\x06paused\"\xeb\x02\n" +
 	"\x0eSnapshotRecord\x12%\n" +
 	"\x04blob\x18\x01 \x01(\v2\x0f.batchd.v1.BlobH\x00R\x04blob\x12%\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.batchd.v1.NodeH\x00R\x04node\x12\"\n" +
@@ -2309,21 +2353,22 @@ var file_state_proto_goTypes = []any{
 	(*Token)(nil),               // 27: batchd.v1.Token
 	(*Server)(nil),              // 28: batchd.v1.Server
 	(*Reservation)(nil),         // 29: batchd.v1.Reservation
-	(*Founding)(nil),            // 30: batchd.v1.Founding
-	(*Job)(nil),                 // 31: batchd.v1.Job
-	(*JobSpec)(nil),             // 32: batchd.v1.JobSpec
-	(*Blob)(nil),                // 33: batchd.v1.Blob
-	(*JobRef)(nil),              // 34: batchd.v1.JobRef
-	(*Part)(nil),                // 35: batchd.v1.Part
-	(Preemption)(0),             // 36: batchd.v1.Preemption
-	(*Report)(nil),              // 37: batchd.v1.Report
-	(*IndexRange)(nil),          // 38: batchd.v1.IndexRange
-	(JobAction)(0),              // 39: batchd.v1.JobAction
-	(JobState)(0),               // 40: batchd.v1.JobState
-	(Role)(0),                   // 41: batchd.v1.Role
-	(*NodeFacts)(nil),           // 42: batchd.v1.NodeFacts
-	(Condition)(0),              // 43: batchd.v1.Condition
-	(*Node)(nil),                // 44: batchd.v1.Node
+	(*RevokeTokenRequest)(nil),  // 30: batchd.v1.RevokeTokenRequest
+	(*Founding)(nil),            // 31: batchd.v1.Founding
+	(*Job)(nil),                 // 32: batchd.v1.Job
+	(*JobSpec)(nil),             // 33: batchd.v1.JobSpec
+	(*Blob)(nil),                // 34: batchd.v1.Blob
+	(*JobRef)(nil),              // 35: batchd.v1.JobRef
+	(*Part)(nil),                // 36: batchd.v1.Part
+	(Preemption)(0),             // 37: batchd.v1.Preemption
+	(*Report)(nil),              // 38: batchd.v1.Report
+	(*IndexRange)(nil),          // 39: batchd.v1.IndexRange
+	(JobAction)(0),              // 40: batchd.v1.JobAction
+	(JobState)(0),               // 41: batchd.v1.JobState
+	(Role)(0),                   // 42: batchd.v1.Role
+	(*NodeFacts)(nil),           // 43: batchd.v1.NodeFacts
+	(Condition)(0),              // 44: batchd.v1.Condition
+	(*Node)(nil),                // 45: batchd.v1.Node
 }
 var file_state_proto_depIdxs = []int32{
 	1,  // 0: batchd.v1.Entry.commands:type_name -> batchd.v1.Command
@@ -2344,56 +2389,57 @@ var file_state_proto_depIdxs = []int32{
 	7,  // 15: batchd.v1.Command.preempt:type_name -> batchd.v1.PreemptOp
 	9,  // 16: batchd.v1.Command.resume:type_name -> batchd.v1.ResumeOp
 	29, // 17: batchd.v1.Command.reserve:type_name -> batchd.v1.Reservation
-	30, // 18: batchd.v1.FoundOp.founding:type_name -> batchd.v1.Founding
-	28, // 19: batchd.v1.FoundOp.server:type_name -> batchd.v1.Server
-	27, // 20: batchd.v1.FoundOp.tokens:type_name -> batchd.v1.Token
-	26, // 21: batchd.v1.FoundOp.policy:type_name -> batchd.v1.Policy
-	31, // 22: batchd.v1.Recalled.jobs:type_name -> batchd.v1.Job
-	32, // 23: batchd.v1.SubmitOp.spec:type_name -> batchd.v1.JobSpec
-	33, // 24: batchd.v1.SubmitOp.blobs:type_name -> batchd.v1.Blob
-	3,  // 25: batchd.v1.SubmitOp.recalled:type_name -> batchd.v1.Recalled
-	34, // 26: batchd.v1.Placement.job:type_name -> batchd.v1.JobRef
-	35, // 27: batchd.v1.Placement.parts:type_name -> batchd.v1.Part
-	5,  // 28: batchd.v1.PlaceOp.placements:type_name -> batchd.v1.Placement
-	5,  // 29: batchd.v1.PreemptOp.claim:type_name -> batchd.v1.Placement
-	8,  // 30: batchd.v1.PreemptOp.victims:type_name -> batchd.v1.Victim
-	34, // 31: batchd.v1.Victim.job:type_name -> batchd.v1.JobRef
-	36, // 32: batchd.v1.Victim.mode:type_name -> batchd.v1.Preemption
-	34, // 33: batchd.v1.ResumeOp.job:type_name -> batchd.v1.JobRef
-	37, // 34: batchd.v1.ReportOp.reports:type_name -> batchd.v1.Report
-	38, // 35: batchd.v1.Target.ranges:type_name -> batchd.v1.IndexRange
-	39, // 36: batchd.v1.ControlOp.action:type_name -> batchd.v1.JobAction
-	11, // 37: batchd.v1.ControlOp.targets:type_name -> batchd.v1.Target
-	40, // 38: batchd.v1.ControlOp.states:type_name -> batchd.v1.JobState
-	3,  // 39: batchd.v1.ControlOp.recalled:type_name -> batchd.v1.Recalled
-	33, // 40: batchd.v1.ControlOp.blobs:type_name -> batchd.v1.Blob
-	34, // 41: batchd.v1.AlterOp.job:type_name -> batchd.v1.JobRef
-	32, // 42: batchd.v1.AlterOp.spec:type_name -> batchd.v1.JobSpec
-	41, // 43: batchd.v1.EnrolOp.role:type_name -> batchd.v1.Role
-	42, // 44: batchd.v1.RegisterOp.facts:type_name -> batchd.v1.NodeFacts
-	18, // 45: batchd.v1.Receipt.result:type_name -> batchd.v1.Result
-	34, // 46: batchd.v1.Holding.job:type_name -> batchd.v1.JobRef
-	35, // 47: batchd.v1.Holding.part:type_name -> batchd.v1.Part
-	34, // 48: batchd.v1.Edge.target:type_name -> batchd.v1.JobRef
-	43, // 49: batchd.v1.Edge.condition:type_name -> batchd.v1.Condition
-	30, // 50: batchd.v1.SnapshotHeader.founding:type_name -> batchd.v1.Founding
-	26, // 51: batchd.v1.SnapshotHeader.policy:type_name -> batchd.v1.Policy
-	28, // 52: batchd.v1.SnapshotHeader.servers:type_name -> batchd.v1.Server
-	27, // 53: batchd.v1.SnapshotHeader.tokens:type_name -> batchd.v1.Token
-	29, // 54: batchd.v1.SnapshotHeader.reservations:type_name -> batchd.v1.Reservation
-	33, // 55: batchd.v1.SnapshotRecord.blob:type_name -> batchd.v1.Blob
-	44, // 56: batchd.v1.SnapshotRecord.node:type_name -> batchd.v1.Node
-	31, // 57: batchd.v1.SnapshotRecord.job:type_name -> batchd.v1.Job
-	31, // 58: batchd.v1.SnapshotRecord.finished:type_name -> batchd.v1.Job
-	20, // 59: batchd.v1.SnapshotRecord.holding:type_name -> batchd.v1.Holding
-	22, // 60: batchd.v1.SnapshotRecord.edge:type_name -> batchd.v1.Edge
-	19, // 61: batchd.v1.SnapshotRecord.receipt:type_name -> batchd.v1.Receipt
-	21, // 62: batchd.v1.SnapshotRecord.usage:type_name -> batchd.v1.Usage
-	63, // [63:63] is the sub-list for method output_type
-	63, // [63:63] is the sub-list for method input_type
-	63, // [63:63] is the sub-list for extension type_name
-	63, // [63:63] is the sub-list for extension extendee
-	0,  // [0:63] is the sub-list for field type_name
+	30, // 18: batchd.v1.Command.revoke_tokens:type_name -> batchd.v1.RevokeTokenRequest
+	31, // 19: batchd.v1.FoundOp.founding:type_name -> batchd.v1.Founding
+	28, // 20: batchd.v1.FoundOp.server:type_name -> batchd.v1.Server
+	27, // 21: batchd.v1.FoundOp.tokens:type_name -> batchd.v1.Token
+	26, // 22: batchd.v1.FoundOp.policy:type_name -> batchd.v1.Policy
+	32, // 23: batchd.v1.Recalled.jobs:type_name -> batchd.v1.Job
+	33, // 24: batchd.v1.SubmitOp.spec:type_name -> batchd.v1.JobSpec
+	34, // 25: batchd.v1.SubmitOp.blobs:type_name -> batchd.v1.Blob
+	3,  // 26: batchd.v1.SubmitOp.recalled:type_name -> batchd.v1.Recalled
+	35, // 27: batchd.v1.Placement.job:type_name -> batchd.v1.JobRef
+	36, // 28: batchd.v1.Placement.parts:type_name -> batchd.v1.Part
+	5,  // 29: batchd.v1.PlaceOp.placements:type_name -> batchd.v1.Placement
+	5,  // 30: batchd.v1.PreemptOp.claim:type_name -> batchd.v1.Placement
+	8,  // 31: batchd.v1.PreemptOp.victims:type_name -> batchd.v1.Victim
+	35, // 32: batchd.v1.Victim.job:type_name -> batchd.v1.JobRef
+	37, // 33: batchd.v1.Victim.mode:type_name -> batchd.v1.Preemption
+	35, // 34: batchd.v1.ResumeOp.job:type_name -> batchd.v1.JobRef
+	38, // 35: batchd.v1.ReportOp.reports:type_name -> batchd.v1.Report
+	39, // 36: batchd.v1.Target.ranges:type_name -> batchd.v1.IndexRange
+	40, // 37: batchd.v1.ControlOp.action:type_name -> batchd.v1.JobAction
+	11, // 38: batchd.v1.ControlOp.targets:type_name -> batchd.v1.Target
+	41, // 39: batchd.v1.ControlOp.states:type_name -> batchd.v1.JobState
+	3,  // 40: batchd.v1.ControlOp.recalled:type_name -> batchd.v1.Recalled
+	34, // 41: batchd.v1.ControlOp.blobs:type_name -> batchd.v1.Blob
+	35, // 42: batchd.v1.AlterOp.job:type_name -> batchd.v1.JobRef
+	33, // 43: batchd.v1.AlterOp.spec:type_name -> batchd.v1.JobSpec
+	42, // 44: batchd.v1.EnrolOp.role:type_name -> batchd.v1.Role
+	43, // 45: batchd.v1.RegisterOp.facts:type_name -> batchd.v1.NodeFacts
+	18, // 46: batchd.v1.Receipt.result:type_name -> batchd.v1.Result
+	35, // 47: batchd.v1.Holding.job:type_name -> batchd.v1.JobRef
+	36, // 48: batchd.v1.Holding.part:type_name -> batchd.v1.Part
+	35, // 49: batchd.v1.Edge.target:type_name -> batchd.v1.JobRef
+	44, // 50: batchd.v1.Edge.condition:type_name -> batchd.v1.Condition
+	31, // 51: batchd.v1.SnapshotHeader.founding:type_name -> batchd.v1.Founding
+	26, // 52: batchd.v1.SnapshotHeader.policy:type_name -> batchd.v1.Policy
+	28, // 53: batchd.v1.SnapshotHeader.servers:type_name -> batchd.v1.Server
+	27, // 54: batchd.v1.SnapshotHeader.tokens:type_name -> batchd.v1.Token
+	29, // 55: batchd.v1.SnapshotHeader.reservations:type_name -> batchd.v1.Reservation
+	34, // 56: batchd.v1.SnapshotRecord.blob:type_name -> batchd.v1.Blob
+	45, // 57: batchd.v1.SnapshotRecord.node:type_name -> batchd.v1.Node
+	32, // 58: batchd.v1.SnapshotRecord.job:type_name -> batchd.v1.Job
+	32, // 59: batchd.v1.SnapshotRecord.finished:type_name -> batchd.v1.Job
+	20, // 60: batchd.v1.SnapshotRecord.holding:type_name -> batchd.v1.Holding
+	22, // 61: batchd.v1.SnapshotRecord.edge:type_name -> batchd.v1.Edge
+	19, // 62: batchd.v1.SnapshotRecord.receipt:type_name -> batchd.v1.Receipt
+	21, // 63: batchd.v1.SnapshotRecord.usage:type_name -> batchd.v1.Usage
+	64, // [64:64] is the sub-list for method output_type
+	64, // [64:64] is the sub-list for method input_type
+	64, // [64:64] is the sub-list for extension type_name
+	64, // [64:64] is the sub-list for extension extendee
+	0,  // [0:64] is the sub-list for field type_name
 }
 
 func init() { file_state_proto_init() }
@@ -2425,6 +2471,8 @@ func file_state_proto_init() {
 		(*Command_Resume)(nil),
 		(*Command_Reserve)(nil),
 		(*Command_Unreserve)(nil),
+		(*Command_Pause)(nil),
+		(*Command_RevokeTokens)(nil),
 	}
 	file_state_proto_msgTypes[24].OneofWrappers = []any{
 		(*SnapshotRecord_Blob)(nil),

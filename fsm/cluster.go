@@ -45,6 +45,15 @@ func (m *Machine) addToken(token *api.Token) {
 	}), token)
 }
 
+func (m *Machine) revokeTokens(ids []string) {
+	m.state.Tokens = slices.DeleteFunc(slices.Clone(m.state.Tokens), func(t *api.Token) bool { return slices.Contains(ids, t.Id) })
+}
+
+// pause keeps jobs from being placed or preempted, and with no reason lets them be again.
+func (m *Machine) pause(reason string) {
+	m.state.Paused, m.effects.Schedule = reason, true
+}
+
 func (m *Machine) setPolicy(next *api.Policy) error {
 	for _, queue := range m.state.Policy.Queues {
 		if policy.Queue(next, queue.Name) != nil {

@@ -113,6 +113,10 @@ func (m *Machine) apply(command *api.Command, result *api.Result) error {
 		return m.setPolicy(op.SetPolicy)
 	case *api.Command_AddToken:
 		m.addToken(op.AddToken)
+	case *api.Command_RevokeTokens:
+		m.revokeTokens(op.RevokeTokens.Ids)
+	case *api.Command_Pause:
+		m.pause(op.Pause)
 	case *api.Command_RemoveServer:
 		m.removeServer(op.RemoveServer.Name)
 	case *api.Command_Evict:

@@ -29,7 +29,7 @@ func (m *Machine) place(op *api.PlaceOp) {
 }
 
 func (m *Machine) placeable(job *api.Job, p *api.Placement) bool {
-	if !Ready(job) || job.Array != nil || job.Revision != p.Revision || len(p.Parts) == 0 {
+	if m.state.Paused != "" || !Ready(job) || job.Array != nil || job.Revision != p.Revision || len(p.Parts) == 0 {
 		return false
 	}
 	if job.Index != nil && Headroom(m.state.Record(api.WholeJob(job.Number))) == 0 {

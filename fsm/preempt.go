@@ -17,7 +17,7 @@ func Preemptible(job *api.Job) bool {
 func (m *Machine) preempt(op *api.PreemptOp) {
 	m.effects.Schedule = true
 	job := m.state.Job(op.Claim.Job.ID())
-	if !Ready(job) || job.Array != nil || job.Revision != op.Claim.Revision || slices.ContainsFunc(op.Victims, func(v *api.Victim) bool {
+	if m.state.Paused != "" || !Ready(job) || job.Array != nil || job.Revision != op.Claim.Revision || slices.ContainsFunc(op.Victims, func(v *api.Victim) bool {
 		victim := m.state.Record(v.Job.ID())
 		return !Preemptible(victim) || victim.Run.Placement != v.Placement
 	}) {

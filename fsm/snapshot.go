@@ -19,6 +19,7 @@ func (v *View) WriteSnapshot(w io.Writer) error {
 		Format: api.Format, Index: v.Index, TimeNs: v.now,
 		LastJob: v.LastJob, LastPlacement: v.lastPlacement, LastFinished: v.LastFinished, Evicted: v.Evicted,
 		Founding: v.Founding, Policy: v.Policy, Servers: v.Servers, Tokens: v.Tokens, Reservations: v.reservations,
+		Paused: v.Paused,
 	}
 	if _, err := protodelim.MarshalTo(buffered, header); err != nil {
 		return err
@@ -68,7 +69,7 @@ func ReadSnapshot(r io.Reader) (*Machine, error) {
 	v.Index, v.now = header.Index, header.TimeNs
 	v.LastJob, v.lastPlacement, v.LastFinished, v.Evicted = header.LastJob, header.LastPlacement, header.LastFinished, header.Evicted
 	v.Founding, v.Policy, v.Servers, v.Tokens = header.Founding, header.Policy, header.Servers, header.Tokens
-	v.reservations = header.Reservations
+	v.reservations, v.Paused = header.Reservations, header.Paused
 	for {
 		record := &api.SnapshotRecord{}
 		if err := options.UnmarshalFrom(buffered, record); errors.Is(err, io.EOF) {

@@ -15,6 +15,8 @@ type View struct {
 	Policy   *api.Policy
 	Servers  []*api.Server
 	Tokens   []*api.Token
+	// Paused says why nothing may start. It is empty while scheduling goes on.
+	Paused string
 	// LastJob is the newest job number.
 	LastJob uint64
 	// LastFinished is the newest history number. Jobs numbered up to Evicted have left the state.

@@ -3,6 +3,8 @@ package server
 import (
 	"context"
 	"crypto/sha256"
+	"slices"
+	"strings"
 	"time"
 
 	"connectrpc.com/connect/v2"
@@ -96,6 +98,20 @@ func (b batchService) ApplyPolicy(ctx context.Context, request *api.ApplyPolicyR
 	})
 }
 
+func (b batchService) PauseCluster(ctx context.Context, request *api.PauseClusterRequest) (*api.PauseClusterResponse, error) {
+	return &api.PauseClusterResponse{}, b.administer(ctx, request.Key, func(_ *term, u user, command *api.Command) error {
+		if len(request.Reason) > maxReasonBytes {
+			return connect.Errorf(connect.CodeInvalidArgument, "the reason is longer than the limit of %d bytes", maxReasonBytes)
+		}
+		op := &api.Command_Pause{}
+		if !request.Resume {
+			op.Pause = strings.TrimSuffix("paused by "+u.name()+": "+request.Reason, ": ")
+		}
+		command.Op = op
+		return nil
+	})
+}
+
 func (b batchService) CreateToken(ctx context.Context, request *api.CreateTokenRequest) (*api.CreateTokenResponse, error) {
 	err := b.administer(ctx, request.Key, func(_ *term, u user, command *api.Command) error {
 		known := request.Role == api.Role_ROLE_SERVER || request.Role == api.Role_ROLE_AGENT
@@ -132,6 +148,19 @@ func (b batchService) ListTokens(ctx context.Context, _ *api.ListTokensRequest) 
 		return nil, err
 	}
 	return &api.ListTokensResponse{Tokens: liveTokens(view)}, nil
+}
+
+func (b batchService) RevokeToken(ctx context.Context, request *api.RevokeTokenRequest) (*api.RevokeTokenResponse, error) {
+	return &api.RevokeTokenResponse{}, b.administer(ctx, request.Key, func(t *term, _ user, command *api.Command) error {
+		tokens := t.replica.view().Tokens
+		for _, id := range request.Ids {
+			if !slices.ContainsFunc(tokens, func(token *api.Token) bool { return token.Id == id }) {
+				return connect.Errorf(connect.CodeNotFound, "there is no token with the ID %.12q: batchd token list gives the IDs", id)
+			}
+		}
+		command.Op = &api.Command_RevokeTokens{RevokeTokens: &api.RevokeTokenRequest{Ids: request.Ids}}
+		return nil
+	})
 }
 
 // liveTokens leaves out expired tokens, and every secret's hash.

@@ -177,7 +177,7 @@ func (b batchService) GetCluster(ctx context.Context, _ *api.GetClusterRequest) 
 	if err != nil {
 		return nil, err
 	}
-	response := &api.GetClusterResponse{Name: view.Founding.Name, Leader: b.config.Name}
+	response := &api.GetClusterResponse{Name: view.Founding.Name, Leader: b.config.Name, Paused: view.Paused}
 	members := t.probeServers(ctx, probeTimeout)
 	for _, server := range view.Servers {
 		status := &api.ServerStatus{Name: server.Name}
