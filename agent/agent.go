@@ -37,6 +37,8 @@ type Config struct {
 	ScratchDir string
 	// Ephemeral makes Run end every job, and the supervisor, before it returns.
 	Ephemeral bool
+	// Link, if set, stands between the agent and each of its sessions, as a bad network would. ctx ends with the session.
+	Link func(ctx context.Context, stream Stream) Stream
 }
 
 // agent joins a node, which decides, to the leader, the supervisor and the machine.
@@ -57,6 +59,8 @@ type agent struct {
 	node       *node
 	supervisor *supervisor.Client
 	session    *session
+	// capacity is that of facts, with the policy's listing laid over it.
+	capacity *api.Capacity
 	// interrupts ends each part's step in progress.
 	interrupts map[uint64]context.CancelFunc
 	steps      sync.WaitGroup
@@ -108,6 +112,7 @@ func newAgent(config Config, daemon *host.Daemon) *agent {
 		facts:  &api.NodeFacts{Capacity: config.capacity(), Address: daemon.Address, Version: api.Version(), BootId: host.BootID()},
 		inputs: make(chan func(), inputBacklog), interrupts: map[uint64]context.CancelFunc{},
 	}
+	a.capacity = a.facts.Capacity
 	a.node = newNode(nodeSettings{
 		name: config.Name, socket: config.Socket, version: a.facts.Version, prologue: config.Prologue != "", epilogue: config.Epilogue != "",
 		cpus: a.facts.Capacity.Cpus,

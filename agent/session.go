@@ -24,10 +24,17 @@ const (
 
 var errSilent = errors.New("the server fell silent")
 
+// Stream is an agent's end of a session.
+type Stream interface {
+	Send(*api.AgentMessage) error
+	Receive() (*api.Orders, error)
+	Close() error
+}
+
 // session is one stream to the leader.
 type session struct {
 	address string
-	stream  api.ClusterSessionClientStream
+	stream  Stream
 	// ctx ends with the session, and end ends it.
 	ctx     context.Context
 	end     context.CancelCauseFunc
@@ -86,6 +93,9 @@ func (a *agent) openSession(ctx context.Context, address string) (_ *session, fi
 		s.end(err)
 		return nil, nil, err
 	}
+	if a.config.Link != nil {
+		s.stream = a.config.Link(s.ctx, s.stream)
+	}
 	// Receive gives the cause of a failed Send.
 	_ = s.stream.Send(&api.AgentMessage{Facts: a.facts, Health: a.health.Load()})
 	if first, err = s.receive(); err != nil {
@@ -129,6 +139,9 @@ func (a *agent) follow(s *session, orders *api.Orders) (err error) {
 			}
 		}
 		news := orders
+		if news.Capacity != nil {
+			a.post(a.running, func() { a.resize(news.Capacity) })
+		}
 		a.post(a.running, func() { a.node.orders(news) })
 	}
 	return err

@@ -60,7 +60,7 @@ func (a *agent) replaceSupervisor(ctx context.Context) *supervisor.Client {
 		a.post(ctx, func() { a.node.unsupervised(err.Error()) })
 		return nil
 	}
-	if a.ask(ctx, func() { a.supervisor = client; a.node.supervised(client, client.Parts()) }) != nil {
+	if a.ask(ctx, func() { a.supervisor = client; client.Resize(a.capacity); a.node.supervised(client, client.Parts()) }) != nil {
 		client.Close()
 		return nil
 	}

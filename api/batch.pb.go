@@ -2118,9 +2118,11 @@ func (*GetPolicyRequest) Descriptor() ([]byte, []int) {
 }
 
 type ApplyPolicyRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Key           string                 `protobuf:"bytes,1,opt,name=key" json:"key,omitempty"`
-	Text          string                 `protobuf:"bytes,2,opt,name=text" json:"text,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key" json:"key,omitempty"`
+	Text  string                 `protobuf:"bytes,2,opt,name=text" json:"text,omitempty"`
+	// If set, the SHA-256 of the text that this one was made from. The answer is aborted if another is in force.
+	Replaces      []byte `protobuf:"bytes,3,opt,name=replaces" json:"replaces,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2167,6 +2169,13 @@ func (x *ApplyPolicyRequest) GetText() string {
 		return x.Text
 	}
 	return ""
+}
+
+func (x *ApplyPolicyRequest) GetReplaces() []byte {
+	if x != nil {
+		return x.Replaces
+	}
+	return nil
 }
 
 type ApplyPolicyResponse struct {
@@ -2999,10 +3008,11 @@ const file_batch_proto_rawDesc = "" +
 	"\arunning\x18\x05 \x01(\x04R\arunning\"D\n" +
 	"\x12ListQueuesResponse\x12.\n" +
 	"\x06queues\x18\x01 \x03(\v2\x16.batchd.v1.QueueStatusR\x06queues\"\x12\n" +
-	"\x10GetPolicyRequest\":\n" +
+	"\x10GetPolicyRequest\"V\n" +
 	"\x12ApplyPolicyRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text\"\x15\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1a\n" +
+	"\breplaces\x18\x03 \x01(\fR\breplaces\"\x15\n" +
 	"\x13ApplyPolicyResponse\"\x13\n" +
 	"\x11GetClusterRequest\"\x86\x01\n" +
 	"\fServerStatus\x12\x12\n" +

@@ -531,7 +531,9 @@ type Orders struct {
 	// In the first message, and whenever they change.
 	Servers []string `protobuf:"bytes,5,rep,name=servers" json:"servers,omitempty"`
 	// In the first message.
-	Cluster       string `protobuf:"bytes,6,opt,name=cluster" json:"cluster,omitempty"`
+	Cluster string `protobuf:"bytes,6,opt,name=cluster" json:"cluster,omitempty"`
+	// What the node offers once the policy's listing is applied. In the first message, and whenever it changes.
+	Capacity      *Capacity `protobuf:"bytes,14,opt,name=capacity" json:"capacity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -606,6 +608,13 @@ func (x *Orders) GetCluster() string {
 		return x.Cluster
 	}
 	return ""
+}
+
+func (x *Orders) GetCapacity() *Capacity {
+	if x != nil {
+		return x.Capacity
+	}
+	return nil
 }
 
 type Assignment struct {
@@ -1160,14 +1169,15 @@ const file_cluster_proto_rawDesc = "" +
 	"\x06output\x18\x04 \x01(\v2\x13.batchd.v1.LocationR\x06output\x12)\n" +
 	"\x05error\x18\x05 \x01(\v2\x13.batchd.v1.LocationR\x05error\x12,\n" +
 	"\aoutcome\x18\x06 \x01(\v2\x12.batchd.v1.OutcomeR\aoutcome\x12\x16\n" +
-	"\x06frozen\x18\a \x01(\rR\x06frozen\"\xcc\x01\n" +
+	"\x06frozen\x18\a \x01(\rR\x06frozen\"\xfd\x01\n" +
 	"\x06Orders\x127\n" +
 	"\vassignments\x18\x01 \x03(\v2\x15.batchd.v1.AssignmentR\vassignments\x12%\n" +
 	"\x05blobs\x18\x02 \x03(\v2\x0f.batchd.v1.BlobR\x05blobs\x12\x18\n" +
 	"\aremoved\x18\x03 \x03(\x04R\aremoved\x12\x14\n" +
 	"\x05whole\x18\x04 \x01(\bR\x05whole\x12\x18\n" +
 	"\aservers\x18\x05 \x03(\tR\aservers\x12\x18\n" +
-	"\acluster\x18\x06 \x01(\tR\acluster\"\x84\x02\n" +
+	"\acluster\x18\x06 \x01(\tR\acluster\x12/\n" +
+	"\bcapacity\x18\x0e \x01(\v2\x13.batchd.v1.CapacityR\bcapacity\"\x84\x02\n" +
 	"\n" +
 	"Assignment\x12\x1c\n" +
 	"\tplacement\x18\x01 \x01(\x04R\tplacement\x12)\n" +
@@ -1254,8 +1264,9 @@ var file_cluster_proto_goTypes = []any{
 	(*Location)(nil),            // 20: batchd.v1.Location
 	(*Outcome)(nil),             // 21: batchd.v1.Outcome
 	(*Blob)(nil),                // 22: batchd.v1.Blob
-	(*Job)(nil),                 // 23: batchd.v1.Job
-	(*Part)(nil),                // 24: batchd.v1.Part
+	(*Capacity)(nil),            // 23: batchd.v1.Capacity
+	(*Job)(nil),                 // 24: batchd.v1.Job
+	(*Part)(nil),                // 25: batchd.v1.Part
 }
 var file_cluster_proto_depIdxs = []int32{
 	17, // 0: batchd.v1.EnrolRequest.role:type_name -> batchd.v1.Role
@@ -1269,28 +1280,29 @@ var file_cluster_proto_depIdxs = []int32{
 	21, // 8: batchd.v1.Report.outcome:type_name -> batchd.v1.Outcome
 	8,  // 9: batchd.v1.Orders.assignments:type_name -> batchd.v1.Assignment
 	22, // 10: batchd.v1.Orders.blobs:type_name -> batchd.v1.Blob
-	0,  // 11: batchd.v1.Assignment.desire:type_name -> batchd.v1.Desire
-	23, // 12: batchd.v1.Assignment.job:type_name -> batchd.v1.Job
-	24, // 13: batchd.v1.Assignment.part:type_name -> batchd.v1.Part
-	23, // 14: batchd.v1.HistoryPage.jobs:type_name -> batchd.v1.Job
-	22, // 15: batchd.v1.HistoryPage.blobs:type_name -> batchd.v1.Blob
-	1,  // 16: batchd.v1.Cluster.Enrol:input_type -> batchd.v1.EnrolRequest
-	5,  // 17: batchd.v1.Cluster.Session:input_type -> batchd.v1.AgentMessage
-	9,  // 18: batchd.v1.Cluster.Locate:input_type -> batchd.v1.LocateRequest
-	11, // 19: batchd.v1.Cluster.Join:input_type -> batchd.v1.JoinRequest
-	13, // 20: batchd.v1.Cluster.Probe:input_type -> batchd.v1.ProbeRequest
-	15, // 21: batchd.v1.Cluster.FetchHistory:input_type -> batchd.v1.FetchHistoryRequest
-	2,  // 22: batchd.v1.Cluster.Enrol:output_type -> batchd.v1.EnrolResponse
-	7,  // 23: batchd.v1.Cluster.Session:output_type -> batchd.v1.Orders
-	10, // 24: batchd.v1.Cluster.Locate:output_type -> batchd.v1.LocateResponse
-	12, // 25: batchd.v1.Cluster.Join:output_type -> batchd.v1.JoinResponse
-	14, // 26: batchd.v1.Cluster.Probe:output_type -> batchd.v1.ProbeResponse
-	16, // 27: batchd.v1.Cluster.FetchHistory:output_type -> batchd.v1.HistoryPage
-	22, // [22:28] is the sub-list for method output_type
-	16, // [16:22] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	23, // 11: batchd.v1.Orders.capacity:type_name -> batchd.v1.Capacity
+	0,  // 12: batchd.v1.Assignment.desire:type_name -> batchd.v1.Desire
+	24, // 13: batchd.v1.Assignment.job:type_name -> batchd.v1.Job
+	25, // 14: batchd.v1.Assignment.part:type_name -> batchd.v1.Part
+	24, // 15: batchd.v1.HistoryPage.jobs:type_name -> batchd.v1.Job
+	22, // 16: batchd.v1.HistoryPage.blobs:type_name -> batchd.v1.Blob
+	1,  // 17: batchd.v1.Cluster.Enrol:input_type -> batchd.v1.EnrolRequest
+	5,  // 18: batchd.v1.Cluster.Session:input_type -> batchd.v1.AgentMessage
+	9,  // 19: batchd.v1.Cluster.Locate:input_type -> batchd.v1.LocateRequest
+	11, // 20: batchd.v1.Cluster.Join:input_type -> batchd.v1.JoinRequest
+	13, // 21: batchd.v1.Cluster.Probe:input_type -> batchd.v1.ProbeRequest
+	15, // 22: batchd.v1.Cluster.FetchHistory:input_type -> batchd.v1.FetchHistoryRequest
+	2,  // 23: batchd.v1.Cluster.Enrol:output_type -> batchd.v1.EnrolResponse
+	7,  // 24: batchd.v1.Cluster.Session:output_type -> batchd.v1.Orders
+	10, // 25: batchd.v1.Cluster.Locate:output_type -> batchd.v1.LocateResponse
+	12, // 26: batchd.v1.Cluster.Join:output_type -> batchd.v1.JoinResponse
+	14, // 27: batchd.v1.Cluster.Probe:output_type -> batchd.v1.ProbeResponse
+	16, // 28: batchd.v1.Cluster.FetchHistory:output_type -> batchd.v1.HistoryPage
+	23, // [23:29] is the sub-list for method output_type
+	17, // [17:23] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_cluster_proto_init() }

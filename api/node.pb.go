@@ -140,6 +140,83 @@ func (x *Capacity) GetFeatures() []string {
 	return nil
 }
 
+// ListedNode is what the policy says of a node. An amount that is set replaces the agent's, and the features join the agent's.
+type ListedNode struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Cpus          *uint32                `protobuf:"varint,2,opt,name=cpus" json:"cpus,omitempty"`
+	MemBytes      uint64                 `protobuf:"varint,3,opt,name=mem_bytes,json=memBytes" json:"mem_bytes,omitempty"`
+	Gpus          *uint32                `protobuf:"varint,4,opt,name=gpus" json:"gpus,omitempty"`
+	Features      []string               `protobuf:"bytes,5,rep,name=features" json:"features,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListedNode) Reset() {
+	*x = ListedNode{}
+	mi := &file_node_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListedNode) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListedNode) ProtoMessage() {}
+
+func (x *ListedNode) ProtoReflect() protoreflect.Message {
+	mi := &file_node_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListedNode.ProtoReflect.Descriptor instead.
+func (*ListedNode) Descriptor() ([]byte, []int) {
+	return file_node_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ListedNode) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ListedNode) GetCpus() uint32 {
+	if x != nil && x.Cpus != nil {
+		return *x.Cpus
+	}
+	return 0
+}
+
+func (x *ListedNode) GetMemBytes() uint64 {
+	if x != nil {
+		return x.MemBytes
+	}
+	return 0
+}
+
+func (x *ListedNode) GetGpus() uint32 {
+	if x != nil && x.Gpus != nil {
+		return *x.Gpus
+	}
+	return 0
+}
+
+func (x *ListedNode) GetFeatures() []string {
+	if x != nil {
+		return x.Features
+	}
+	return nil
+}
+
 // NodeFacts is what an agent says of itself when it connects.
 type NodeFacts struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -155,7 +232,7 @@ type NodeFacts struct {
 
 func (x *NodeFacts) Reset() {
 	*x = NodeFacts{}
-	mi := &file_node_proto_msgTypes[1]
+	mi := &file_node_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -167,7 +244,7 @@ func (x *NodeFacts) String() string {
 func (*NodeFacts) ProtoMessage() {}
 
 func (x *NodeFacts) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[1]
+	mi := &file_node_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -180,7 +257,7 @@ func (x *NodeFacts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeFacts.ProtoReflect.Descriptor instead.
 func (*NodeFacts) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{1}
+	return file_node_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *NodeFacts) GetCapacity() *Capacity {
@@ -231,7 +308,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_node_proto_msgTypes[2]
+	mi := &file_node_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -243,7 +320,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[2]
+	mi := &file_node_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -256,7 +333,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{2}
+	return file_node_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Health) GetSequence() int64 {
@@ -290,7 +367,7 @@ type Standing struct {
 
 func (x *Standing) Reset() {
 	*x = Standing{}
-	mi := &file_node_proto_msgTypes[3]
+	mi := &file_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -302,7 +379,7 @@ func (x *Standing) String() string {
 func (*Standing) ProtoMessage() {}
 
 func (x *Standing) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[3]
+	mi := &file_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -315,7 +392,7 @@ func (x *Standing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Standing.ProtoReflect.Descriptor instead.
 func (*Standing) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{3}
+	return file_node_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Standing) GetUser() string {
@@ -364,7 +441,8 @@ type Node struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
 	// The key that enrolled under this name. Any other is locked out.
-	KeyId string     `protobuf:"bytes,2,opt,name=key_id,json=keyId" json:"key_id,omitempty"`
+	KeyId string `protobuf:"bytes,2,opt,name=key_id,json=keyId" json:"key_id,omitempty"`
+	// Its capacity is offered, with the policy's listing laid over it.
 	Facts *NodeFacts `protobuf:"bytes,3,opt,name=facts" json:"facts,omitempty"`
 	// Counts the agent's connections. Reports from an earlier one are dropped.
 	Session            uint64      `protobuf:"varint,4,opt,name=session" json:"session,omitempty"`
@@ -374,13 +452,15 @@ type Node struct {
 	QuarantinedUntilNs int64       `protobuf:"varint,8,opt,name=quarantined_until_ns,json=quarantinedUntilNs" json:"quarantined_until_ns,omitempty"`
 	Quarantines        uint32      `protobuf:"varint,9,opt,name=quarantines" json:"quarantines,omitempty"`
 	Standings          []*Standing `protobuf:"bytes,10,rep,name=standings" json:"standings,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// What the agent last said that it has. Unset until one has connected.
+	Offered       *Capacity `protobuf:"bytes,20,opt,name=offered" json:"offered,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_node_proto_msgTypes[4]
+	mi := &file_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -392,7 +472,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[4]
+	mi := &file_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -405,7 +485,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{4}
+	return file_node_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Node) GetName() string {
@@ -478,6 +558,13 @@ func (x *Node) GetStandings() []*Standing {
 	return nil
 }
 
+func (x *Node) GetOffered() *Capacity {
+	if x != nil {
+		return x.Offered
+	}
+	return nil
+}
+
 // Server is an enrolled head node. Raft's configuration says whether it votes.
 type Server struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -489,7 +576,7 @@ type Server struct {
 
 func (x *Server) Reset() {
 	*x = Server{}
-	mi := &file_node_proto_msgTypes[5]
+	mi := &file_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -501,7 +588,7 @@ func (x *Server) String() string {
 func (*Server) ProtoMessage() {}
 
 func (x *Server) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[5]
+	mi := &file_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -514,7 +601,7 @@ func (x *Server) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Server.ProtoReflect.Descriptor instead.
 func (*Server) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{5}
+	return file_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Server) GetName() string {
@@ -547,7 +634,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_node_proto_msgTypes[6]
+	mi := &file_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -559,7 +646,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[6]
+	mi := &file_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -572,7 +659,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{6}
+	return file_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Token) GetId() string {
@@ -627,7 +714,14 @@ const file_node_proto_rawDesc = "" +
 	"\x04cpus\x18\x01 \x01(\rR\x04cpus\x12\x1b\n" +
 	"\tmem_bytes\x18\x02 \x01(\x04R\bmemBytes\x12\x12\n" +
 	"\x04gpus\x18\x03 \x01(\rR\x04gpus\x12\x1a\n" +
-	"\bfeatures\x18\x04 \x03(\tR\bfeatures\"\xab\x01\n" +
+	"\bfeatures\x18\x04 \x03(\tR\bfeatures\"\x8f\x01\n" +
+	"\n" +
+	"ListedNode\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
+	"\x04cpus\x18\x02 \x01(\rB\x05\xaa\x01\x02\b\x01R\x04cpus\x12\x1b\n" +
+	"\tmem_bytes\x18\x03 \x01(\x04R\bmemBytes\x12\x19\n" +
+	"\x04gpus\x18\x04 \x01(\rB\x05\xaa\x01\x02\b\x01R\x04gpus\x12\x1a\n" +
+	"\bfeatures\x18\x05 \x03(\tR\bfeatures\"\xab\x01\n" +
 	"\tNodeFacts\x12/\n" +
 	"\bcapacity\x18\x01 \x01(\v2\x13.batchd.v1.CapacityR\bcapacity\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12 \n" +
@@ -644,7 +738,7 @@ const file_node_proto_rawDesc = "" +
 	"\buntil_ns\x18\x04 \x01(\x03R\auntilNs\x12\x18\n" +
 	"\amessage\x18\x05 \x01(\tR\amessage\x12 \n" +
 	"\ffailed_at_ns\x18\x06 \x01(\x03R\n" +
-	"failedAtNs\"\xd1\x02\n" +
+	"failedAtNs\"\x80\x03\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x15\n" +
 	"\x06key_id\x18\x02 \x01(\tR\x05keyId\x12*\n" +
@@ -656,7 +750,8 @@ const file_node_proto_rawDesc = "" +
 	"\x14quarantined_until_ns\x18\b \x01(\x03R\x12quarantinedUntilNs\x12 \n" +
 	"\vquarantines\x18\t \x01(\rR\vquarantines\x121\n" +
 	"\tstandings\x18\n" +
-	" \x03(\v2\x13.batchd.v1.StandingR\tstandings\"3\n" +
+	" \x03(\v2\x13.batchd.v1.StandingR\tstandings\x12-\n" +
+	"\aoffered\x18\x14 \x01(\v2\x13.batchd.v1.CapacityR\aoffered\"3\n" +
 	"\x06Server\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x15\n" +
 	"\x06key_id\x18\x02 \x01(\tR\x05keyId\"\xc4\x01\n" +
@@ -688,27 +783,29 @@ func file_node_proto_rawDescGZIP() []byte {
 }
 
 var file_node_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_node_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_node_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_node_proto_goTypes = []any{
-	(Role)(0),         // 0: batchd.v1.Role
-	(*Capacity)(nil),  // 1: batchd.v1.Capacity
-	(*NodeFacts)(nil), // 2: batchd.v1.NodeFacts
-	(*Health)(nil),    // 3: batchd.v1.Health
-	(*Standing)(nil),  // 4: batchd.v1.Standing
-	(*Node)(nil),      // 5: batchd.v1.Node
-	(*Server)(nil),    // 6: batchd.v1.Server
-	(*Token)(nil),     // 7: batchd.v1.Token
+	(Role)(0),          // 0: batchd.v1.Role
+	(*Capacity)(nil),   // 1: batchd.v1.Capacity
+	(*ListedNode)(nil), // 2: batchd.v1.ListedNode
+	(*NodeFacts)(nil),  // 3: batchd.v1.NodeFacts
+	(*Health)(nil),     // 4: batchd.v1.Health
+	(*Standing)(nil),   // 5: batchd.v1.Standing
+	(*Node)(nil),       // 6: batchd.v1.Node
+	(*Server)(nil),     // 7: batchd.v1.Server
+	(*Token)(nil),      // 8: batchd.v1.Token
 }
 var file_node_proto_depIdxs = []int32{
 	1, // 0: batchd.v1.NodeFacts.capacity:type_name -> batchd.v1.Capacity
-	2, // 1: batchd.v1.Node.facts:type_name -> batchd.v1.NodeFacts
-	4, // 2: batchd.v1.Node.standings:type_name -> batchd.v1.Standing
-	0, // 3: batchd.v1.Token.role:type_name -> batchd.v1.Role
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	3, // 1: batchd.v1.Node.facts:type_name -> batchd.v1.NodeFacts
+	5, // 2: batchd.v1.Node.standings:type_name -> batchd.v1.Standing
+	1, // 3: batchd.v1.Node.offered:type_name -> batchd.v1.Capacity
+	0, // 4: batchd.v1.Token.role:type_name -> batchd.v1.Role
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_node_proto_init() }
@@ -722,7 +819,7 @@ func file_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_proto_rawDesc), len(file_node_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

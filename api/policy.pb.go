@@ -230,6 +230,53 @@ func (Packing) EnumDescriptor() ([]byte, []int) {
 	return file_policy_proto_rawDescGZIP(), []int{3}
 }
 
+// Dialect settles what the q* commands do where Torque and PBS Pro conflict.
+type Dialect int32
+
+const (
+	Dialect_DIALECT_TORQUE Dialect = 0
+	Dialect_DIALECT_PBSPRO Dialect = 1
+)
+
+// Enum value maps for Dialect.
+var (
+	Dialect_name = map[int32]string{
+		0: "DIALECT_TORQUE",
+		1: "DIALECT_PBSPRO",
+	}
+	Dialect_value = map[string]int32{
+		"DIALECT_TORQUE": 0,
+		"DIALECT_PBSPRO": 1,
+	}
+)
+
+func (x Dialect) Enum() *Dialect {
+	p := new(Dialect)
+	*p = x
+	return p
+}
+
+func (x Dialect) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Dialect) Descriptor() protoreflect.EnumDescriptor {
+	return file_policy_proto_enumTypes[4].Descriptor()
+}
+
+func (Dialect) Type() protoreflect.EnumType {
+	return &file_policy_proto_enumTypes[4]
+}
+
+func (x Dialect) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Dialect.Descriptor instead.
+func (Dialect) EnumDescriptor() ([]byte, []int) {
+	return file_policy_proto_rawDescGZIP(), []int{4}
+}
+
 // Bounds are a queue's defaults, maxima or minima. Zero means none. As defaults
 // cpus, mem_bytes and gpus are for each node or chunk; otherwise for the whole job.
 type Bounds struct {
@@ -523,7 +570,11 @@ type Queue struct {
 	RouteOnly bool    `protobuf:"varint,12,opt,name=route_only,json=routeOnly" json:"route_only,omitempty"`
 	Sharing   Sharing `protobuf:"varint,13,opt,name=sharing,enum=batchd.v1.Sharing" json:"sharing,omitempty"`
 	// Replaces the policy's.
-	NodeSets      []string `protobuf:"bytes,14,rep,name=node_sets,json=nodeSets" json:"node_sets,omitempty"`
+	NodeSets []string `protobuf:"bytes,14,rep,name=node_sets,json=nodeSets" json:"node_sets,omitempty"`
+	// It takes no more jobs.
+	Disabled bool `protobuf:"varint,15,opt,name=disabled" json:"disabled,omitempty"`
+	// Its jobs wait, and none starts.
+	Stopped       bool `protobuf:"varint,16,opt,name=stopped" json:"stopped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -654,6 +705,20 @@ func (x *Queue) GetNodeSets() []string {
 		return x.NodeSets
 	}
 	return nil
+}
+
+func (x *Queue) GetDisabled() bool {
+	if x != nil {
+		return x.Disabled
+	}
+	return false
+}
+
+func (x *Queue) GetStopped() bool {
+	if x != nil {
+		return x.Stopped
+	}
+	return false
 }
 
 type Qos struct {
@@ -1380,7 +1445,9 @@ type Policy struct {
 	NodeSets     []string       `protobuf:"bytes,17,rep,name=node_sets,json=nodeSets" json:"node_sets,omitempty"`
 	Reservations []*Reservation `protobuf:"bytes,18,rep,name=reservations" json:"reservations,omitempty"`
 	// An IANA name. Empty means the leader's own.
-	TimeZone      string `protobuf:"bytes,19,opt,name=time_zone,json=timeZone" json:"time_zone,omitempty"`
+	TimeZone      string        `protobuf:"bytes,19,opt,name=time_zone,json=timeZone" json:"time_zone,omitempty"`
+	Dialect       Dialect       `protobuf:"varint,30,opt,name=dialect,enum=batchd.v1.Dialect" json:"dialect,omitempty"`
+	Nodes         []*ListedNode `protobuf:"bytes,31,rep,name=nodes" json:"nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1548,11 +1615,26 @@ func (x *Policy) GetTimeZone() string {
 	return ""
 }
 
+func (x *Policy) GetDialect() Dialect {
+	if x != nil {
+		return x.Dialect
+	}
+	return Dialect_DIALECT_TORQUE
+}
+
+func (x *Policy) GetNodes() []*ListedNode {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
 var File_policy_proto protoreflect.FileDescriptor
 
 const file_policy_proto_rawDesc = "" +
 	"\n" +
-	"\fpolicy.proto\x12\tbatchd.v1\"\x95\x01\n" +
+	"\fpolicy.proto\x12\tbatchd.v1\x1a\n" +
+	"node.proto\"\x95\x01\n" +
 	"\x06Bounds\x12)\n" +
 	"\x10walltime_seconds\x18\x01 \x01(\x03R\x0fwalltimeSeconds\x12\x14\n" +
 	"\x05nodes\x18\x02 \x01(\rR\x05nodes\x12\x12\n" +
@@ -1571,7 +1653,7 @@ const file_policy_proto_rawDesc = "" +
 	"\x06queued\x18\x06 \x01(\v2\x10.batchd.v1.LimitR\x06queued\"6\n" +
 	"\x06Access\x12\x14\n" +
 	"\x05users\x18\x01 \x03(\tR\x05users\x12\x16\n" +
-	"\x06groups\x18\x02 \x03(\tR\x06groups\"\xe4\x03\n" +
+	"\x06groups\x18\x02 \x03(\tR\x06groups\"\x9a\x04\n" +
 	"\x05Queue\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bpriority\x18\x02 \x01(\x12R\bpriority\x12\x1a\n" +
@@ -1589,7 +1671,9 @@ const file_policy_proto_rawDesc = "" +
 	"\n" +
 	"route_only\x18\f \x01(\bR\trouteOnly\x12,\n" +
 	"\asharing\x18\r \x01(\x0e2\x12.batchd.v1.SharingR\asharing\x12\x1b\n" +
-	"\tnode_sets\x18\x0e \x03(\tR\bnodeSets\"\xce\x03\n" +
+	"\tnode_sets\x18\x0e \x03(\tR\bnodeSets\x12\x1a\n" +
+	"\bdisabled\x18\x0f \x01(\bR\bdisabled\x12\x18\n" +
+	"\astopped\x18\x10 \x01(\bR\astopped\"\xce\x03\n" +
 	"\x03Qos\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bpriority\x18\x02 \x01(\x12R\bpriority\x12'\n" +
@@ -1658,7 +1742,7 @@ const file_policy_proto_rawDesc = "" +
 	"\bweekdays\x18\x01 \x01(\rR\bweekdays\x12!\n" +
 	"\ffrom_seconds\x18\x02 \x01(\rR\vfromSeconds\x12\x1d\n" +
 	"\n" +
-	"to_seconds\x18\x03 \x01(\rR\ttoSeconds\"\xff\x05\n" +
+	"to_seconds\x18\x03 \x01(\rR\ttoSeconds\"\xda\x06\n" +
 	"\x06Policy\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12#\n" +
 	"\rdefault_queue\x18\x02 \x01(\tR\fdefaultQueue\x12(\n" +
@@ -1681,7 +1765,9 @@ const file_policy_proto_rawDesc = "" +
 	"\asharing\x18\x10 \x01(\x0e2\x12.batchd.v1.SharingR\asharing\x12\x1b\n" +
 	"\tnode_sets\x18\x11 \x03(\tR\bnodeSets\x12:\n" +
 	"\freservations\x18\x12 \x03(\v2\x16.batchd.v1.ReservationR\freservations\x12\x1b\n" +
-	"\ttime_zone\x18\x13 \x01(\tR\btimeZone*M\n" +
+	"\ttime_zone\x18\x13 \x01(\tR\btimeZone\x12,\n" +
+	"\adialect\x18\x1e \x01(\x0e2\x12.batchd.v1.DialectR\adialect\x12+\n" +
+	"\x05nodes\x18\x1f \x03(\v2\x15.batchd.v1.ListedNodeR\x05nodes*M\n" +
 	"\aSharing\x12\x12\n" +
 	"\x0eSHARING_SHARED\x10\x00\x12\x17\n" +
 	"\x13SHARING_SINGLE_USER\x10\x01\x12\x15\n" +
@@ -1700,7 +1786,10 @@ const file_policy_proto_rawDesc = "" +
 	"\aPacking\x12\x10\n" +
 	"\fPACKING_PACK\x10\x00\x12\x14\n" +
 	"\x10PACKING_SMALLEST\x10\x01\x12\x12\n" +
-	"\x0ePACKING_SPREAD\x10\x02B%Z\x1cgithub.com/batchd/batchd/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\x0ePACKING_SPREAD\x10\x02*1\n" +
+	"\aDialect\x12\x12\n" +
+	"\x0eDIALECT_TORQUE\x10\x00\x12\x12\n" +
+	"\x0eDIALECT_PBSPRO\x10\x01B%Z\x1cgithub.com/batchd/batchd/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_policy_proto_rawDescOnce sync.Once
@@ -1714,67 +1803,71 @@ func file_policy_proto_rawDescGZIP() []byte {
 	return file_policy_proto_rawDescData
 }
 
-var file_policy_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_policy_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
 var file_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_policy_proto_goTypes = []any{
 	(Sharing)(0),        // 0: batchd.v1.Sharing
 	(Preemption)(0),     // 1: batchd.v1.Preemption
 	(BackfillOrder)(0),  // 2: batchd.v1.BackfillOrder
 	(Packing)(0),        // 3: batchd.v1.Packing
-	(*Bounds)(nil),      // 4: batchd.v1.Bounds
-	(*Limit)(nil),       // 5: batchd.v1.Limit
-	(*Limits)(nil),      // 6: batchd.v1.Limits
-	(*Access)(nil),      // 7: batchd.v1.Access
-	(*Queue)(nil),       // 8: batchd.v1.Queue
-	(*Qos)(nil),         // 9: batchd.v1.Qos
-	(*Party)(nil),       // 10: batchd.v1.Party
-	(*Weights)(nil),     // 11: batchd.v1.Weights
-	(*Fairshare)(nil),   // 12: batchd.v1.Fairshare
-	(*Backfill)(nil),    // 13: batchd.v1.Backfill
-	(*Reservation)(nil), // 14: batchd.v1.Reservation
-	(*Recurrence)(nil),  // 15: batchd.v1.Recurrence
-	(*Policy)(nil),      // 16: batchd.v1.Policy
+	(Dialect)(0),        // 4: batchd.v1.Dialect
+	(*Bounds)(nil),      // 5: batchd.v1.Bounds
+	(*Limit)(nil),       // 6: batchd.v1.Limit
+	(*Limits)(nil),      // 7: batchd.v1.Limits
+	(*Access)(nil),      // 8: batchd.v1.Access
+	(*Queue)(nil),       // 9: batchd.v1.Queue
+	(*Qos)(nil),         // 10: batchd.v1.Qos
+	(*Party)(nil),       // 11: batchd.v1.Party
+	(*Weights)(nil),     // 12: batchd.v1.Weights
+	(*Fairshare)(nil),   // 13: batchd.v1.Fairshare
+	(*Backfill)(nil),    // 14: batchd.v1.Backfill
+	(*Reservation)(nil), // 15: batchd.v1.Reservation
+	(*Recurrence)(nil),  // 16: batchd.v1.Recurrence
+	(*Policy)(nil),      // 17: batchd.v1.Policy
+	(*ListedNode)(nil),  // 18: batchd.v1.ListedNode
 }
 var file_policy_proto_depIdxs = []int32{
-	5,  // 0: batchd.v1.Limits.jobs:type_name -> batchd.v1.Limit
-	5,  // 1: batchd.v1.Limits.cpus:type_name -> batchd.v1.Limit
-	5,  // 2: batchd.v1.Limits.gpus:type_name -> batchd.v1.Limit
-	5,  // 3: batchd.v1.Limits.nodes:type_name -> batchd.v1.Limit
-	5,  // 4: batchd.v1.Limits.mem_bytes:type_name -> batchd.v1.Limit
-	5,  // 5: batchd.v1.Limits.queued:type_name -> batchd.v1.Limit
-	4,  // 6: batchd.v1.Queue.defaults:type_name -> batchd.v1.Bounds
-	4,  // 7: batchd.v1.Queue.max:type_name -> batchd.v1.Bounds
-	4,  // 8: batchd.v1.Queue.min:type_name -> batchd.v1.Bounds
-	6,  // 9: batchd.v1.Queue.limit:type_name -> batchd.v1.Limits
-	6,  // 10: batchd.v1.Queue.user_limit:type_name -> batchd.v1.Limits
-	7,  // 11: batchd.v1.Queue.access:type_name -> batchd.v1.Access
+	6,  // 0: batchd.v1.Limits.jobs:type_name -> batchd.v1.Limit
+	6,  // 1: batchd.v1.Limits.cpus:type_name -> batchd.v1.Limit
+	6,  // 2: batchd.v1.Limits.gpus:type_name -> batchd.v1.Limit
+	6,  // 3: batchd.v1.Limits.nodes:type_name -> batchd.v1.Limit
+	6,  // 4: batchd.v1.Limits.mem_bytes:type_name -> batchd.v1.Limit
+	6,  // 5: batchd.v1.Limits.queued:type_name -> batchd.v1.Limit
+	5,  // 6: batchd.v1.Queue.defaults:type_name -> batchd.v1.Bounds
+	5,  // 7: batchd.v1.Queue.max:type_name -> batchd.v1.Bounds
+	5,  // 8: batchd.v1.Queue.min:type_name -> batchd.v1.Bounds
+	7,  // 9: batchd.v1.Queue.limit:type_name -> batchd.v1.Limits
+	7,  // 10: batchd.v1.Queue.user_limit:type_name -> batchd.v1.Limits
+	8,  // 11: batchd.v1.Queue.access:type_name -> batchd.v1.Access
 	0,  // 12: batchd.v1.Queue.sharing:type_name -> batchd.v1.Sharing
-	6,  // 13: batchd.v1.Qos.limit:type_name -> batchd.v1.Limits
-	6,  // 14: batchd.v1.Qos.user_limit:type_name -> batchd.v1.Limits
-	7,  // 15: batchd.v1.Qos.access:type_name -> batchd.v1.Access
+	7,  // 13: batchd.v1.Qos.limit:type_name -> batchd.v1.Limits
+	7,  // 14: batchd.v1.Qos.user_limit:type_name -> batchd.v1.Limits
+	8,  // 15: batchd.v1.Qos.access:type_name -> batchd.v1.Access
 	1,  // 16: batchd.v1.Qos.preemptee:type_name -> batchd.v1.Preemption
 	0,  // 17: batchd.v1.Qos.sharing:type_name -> batchd.v1.Sharing
-	6,  // 18: batchd.v1.Party.limit:type_name -> batchd.v1.Limits
-	7,  // 19: batchd.v1.Party.access:type_name -> batchd.v1.Access
+	7,  // 18: batchd.v1.Party.limit:type_name -> batchd.v1.Limits
+	8,  // 19: batchd.v1.Party.access:type_name -> batchd.v1.Access
 	2,  // 20: batchd.v1.Backfill.order:type_name -> batchd.v1.BackfillOrder
-	15, // 21: batchd.v1.Reservation.recurrence:type_name -> batchd.v1.Recurrence
-	7,  // 22: batchd.v1.Reservation.access:type_name -> batchd.v1.Access
-	8,  // 23: batchd.v1.Policy.queues:type_name -> batchd.v1.Queue
-	9,  // 24: batchd.v1.Policy.qos:type_name -> batchd.v1.Qos
-	10, // 25: batchd.v1.Policy.users:type_name -> batchd.v1.Party
-	10, // 26: batchd.v1.Policy.groups:type_name -> batchd.v1.Party
-	10, // 27: batchd.v1.Policy.accounts:type_name -> batchd.v1.Party
-	11, // 28: batchd.v1.Policy.weights:type_name -> batchd.v1.Weights
-	12, // 29: batchd.v1.Policy.fairshare:type_name -> batchd.v1.Fairshare
-	13, // 30: batchd.v1.Policy.backfill:type_name -> batchd.v1.Backfill
+	16, // 21: batchd.v1.Reservation.recurrence:type_name -> batchd.v1.Recurrence
+	8,  // 22: batchd.v1.Reservation.access:type_name -> batchd.v1.Access
+	9,  // 23: batchd.v1.Policy.queues:type_name -> batchd.v1.Queue
+	10, // 24: batchd.v1.Policy.qos:type_name -> batchd.v1.Qos
+	11, // 25: batchd.v1.Policy.users:type_name -> batchd.v1.Party
+	11, // 26: batchd.v1.Policy.groups:type_name -> batchd.v1.Party
+	11, // 27: batchd.v1.Policy.accounts:type_name -> batchd.v1.Party
+	12, // 28: batchd.v1.Policy.weights:type_name -> batchd.v1.Weights
+	13, // 29: batchd.v1.Policy.fairshare:type_name -> batchd.v1.Fairshare
+	14, // 30: batchd.v1.Policy.backfill:type_name -> batchd.v1.Backfill
 	3,  // 31: batchd.v1.Policy.packing:type_name -> batchd.v1.Packing
 	0,  // 32: batchd.v1.Policy.sharing:type_name -> batchd.v1.Sharing
-	14, // 33: batchd.v1.Policy.reservations:type_name -> batchd.v1.Reservation
-	34, // [34:34] is the sub-list for method output_type
-	34, // [34:34] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	15, // 33: batchd.v1.Policy.reservations:type_name -> batchd.v1.Reservation
+	4,  // 34: batchd.v1.Policy.dialect:type_name -> batchd.v1.Dialect
+	18, // 35: batchd.v1.Policy.nodes:type_name -> batchd.v1.ListedNode
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_policy_proto_init() }
@@ -1782,12 +1875,13 @@ func file_policy_proto_init() {
 	if File_policy_proto != nil {
 		return
 	}
+	file_node_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_policy_proto_rawDesc), len(file_policy_proto_rawDesc)),
-			NumEnums:      4,
+			NumEnums:      5,
 			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,

@@ -843,6 +843,7 @@ type SupervisorOrder struct {
 	//	*SupervisorOrder_Note
 	//	*SupervisorOrder_Forget
 	//	*SupervisorOrder_Task
+	//	*SupervisorOrder_Capacity
 	Order         isSupervisorOrder_Order `protobuf_oneof:"order"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -964,6 +965,15 @@ func (x *SupervisorOrder) GetTask() *TaskOrder {
 	return nil
 }
 
+func (x *SupervisorOrder) GetCapacity() *Capacity {
+	if x != nil {
+		if x, ok := x.Order.(*SupervisorOrder_Capacity); ok {
+			return x.Capacity
+		}
+	}
+	return nil
+}
+
 type isSupervisorOrder_Order interface {
 	isSupervisorOrder_Order()
 }
@@ -1000,6 +1010,11 @@ type SupervisorOrder_Task struct {
 	Task *TaskOrder `protobuf:"bytes,9,opt,name=task,oneof"`
 }
 
+type SupervisorOrder_Capacity struct {
+	// Replaces the hello's cpus and gpus for the parts prepared from here on. Needs no placement.
+	Capacity *Capacity `protobuf:"bytes,14,opt,name=capacity,oneof"`
+}
+
 func (*SupervisorOrder_Start) isSupervisorOrder_Order() {}
 
 func (*SupervisorOrder_Stop) isSupervisorOrder_Order() {}
@@ -1015,6 +1030,8 @@ func (*SupervisorOrder_Note) isSupervisorOrder_Order() {}
 func (*SupervisorOrder_Forget) isSupervisorOrder_Order() {}
 
 func (*SupervisorOrder_Task) isSupervisorOrder_Order() {}
+
+func (*SupervisorOrder_Capacity) isSupervisorOrder_Order() {}
 
 // StartOrder prepares a part, starts its script, or both.
 type StartOrder struct {
@@ -1751,7 +1768,8 @@ var File_supervisor_proto protoreflect.FileDescriptor
 
 const file_supervisor_proto_rawDesc = "" +
 	"\n" +
-	"\x10supervisor.proto\x12\tbatchd.v1\x1a\rcluster.proto\x1a\tjob.proto\"C\n" +
+	"\x10supervisor.proto\x12\tbatchd.v1\x1a\rcluster.proto\x1a\tjob.proto\x1a\n" +
+	"node.proto\"C\n" +
 	"\x05Owner\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x10\n" +
 	"\x03gid\x18\x02 \x01(\rR\x03gid\x12\x16\n" +
@@ -1812,7 +1830,7 @@ const file_supervisor_proto_rawDesc = "" +
 	"\vcontainment\x18\x04 \x01(\tR\vcontainment\x12\x18\n" +
 	"\ascratch\x18\x05 \x01(\tR\ascratch\x12*\n" +
 	"\x05parts\x18\x06 \x03(\v2\x14.batchd.v1.PartStateR\x05parts\x12\x1a\n" +
-	"\bwarnings\x18\a \x03(\tR\bwarnings\"\xde\x02\n" +
+	"\bwarnings\x18\a \x03(\tR\bwarnings\"\x91\x03\n" +
 	"\x0fSupervisorOrder\x12\x1c\n" +
 	"\tplacement\x18\x01 \x01(\x04R\tplacement\x12-\n" +
 	"\x05start\x18\x02 \x01(\v2\x15.batchd.v1.StartOrderH\x00R\x05start\x12*\n" +
@@ -1823,7 +1841,8 @@ const file_supervisor_proto_rawDesc = "" +
 	"\x06frozen\x18\x06 \x01(\bH\x00R\x06frozen\x12\x14\n" +
 	"\x04note\x18\a \x01(\fH\x00R\x04note\x12\x18\n" +
 	"\x06forget\x18\b \x01(\bH\x00R\x06forget\x12*\n" +
-	"\x04task\x18\t \x01(\v2\x14.batchd.v1.TaskOrderH\x00R\x04taskB\a\n" +
+	"\x04task\x18\t \x01(\v2\x14.batchd.v1.TaskOrderH\x00R\x04task\x121\n" +
+	"\bcapacity\x18\x0e \x01(\v2\x13.batchd.v1.CapacityH\x00R\bcapacityB\a\n" +
 	"\x05order\"`\n" +
 	"\n" +
 	"StartOrder\x12'\n" +
@@ -1911,6 +1930,7 @@ var file_supervisor_proto_goTypes = []any{
 	(*Footprint)(nil),          // 20: batchd.v1.Footprint
 	(*Report)(nil),             // 21: batchd.v1.Report
 	(*Outcome)(nil),            // 22: batchd.v1.Outcome
+	(*Capacity)(nil),           // 23: batchd.v1.Capacity
 }
 var file_supervisor_proto_depIdxs = []int32{
 	0,  // 0: batchd.v1.PartSpec.owner:type_name -> batchd.v1.Owner
@@ -1927,22 +1947,23 @@ var file_supervisor_proto_depIdxs = []int32{
 	13, // 11: batchd.v1.SupervisorOrder.stop:type_name -> batchd.v1.StopOrder
 	14, // 12: batchd.v1.SupervisorOrder.signal:type_name -> batchd.v1.SignalOrder
 	15, // 13: batchd.v1.SupervisorOrder.task:type_name -> batchd.v1.TaskOrder
-	2,  // 14: batchd.v1.StartOrder.spec:type_name -> batchd.v1.PartSpec
-	6,  // 15: batchd.v1.StartOrder.launch:type_name -> batchd.v1.Launch
-	22, // 16: batchd.v1.StopOrder.outcome:type_name -> batchd.v1.Outcome
-	3,  // 17: batchd.v1.TaskOrder.start:type_name -> batchd.v1.Program
-	22, // 18: batchd.v1.TaskReply.outcome:type_name -> batchd.v1.Outcome
-	7,  // 19: batchd.v1.SupervisorEvent.part:type_name -> batchd.v1.PartState
-	16, // 20: batchd.v1.SupervisorEvent.reply:type_name -> batchd.v1.TaskReply
-	19, // 21: batchd.v1.SupervisorRecord.snapshot:type_name -> batchd.v1.SupervisorSnapshot
-	7,  // 22: batchd.v1.SupervisorRecord.part:type_name -> batchd.v1.PartState
-	20, // 23: batchd.v1.SupervisorSnapshot.footprint:type_name -> batchd.v1.Footprint
-	7,  // 24: batchd.v1.SupervisorSnapshot.parts:type_name -> batchd.v1.PartState
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	23, // 14: batchd.v1.SupervisorOrder.capacity:type_name -> batchd.v1.Capacity
+	2,  // 15: batchd.v1.StartOrder.spec:type_name -> batchd.v1.PartSpec
+	6,  // 16: batchd.v1.StartOrder.launch:type_name -> batchd.v1.Launch
+	22, // 17: batchd.v1.StopOrder.outcome:type_name -> batchd.v1.Outcome
+	3,  // 18: batchd.v1.TaskOrder.start:type_name -> batchd.v1.Program
+	22, // 19: batchd.v1.TaskReply.outcome:type_name -> batchd.v1.Outcome
+	7,  // 20: batchd.v1.SupervisorEvent.part:type_name -> batchd.v1.PartState
+	16, // 21: batchd.v1.SupervisorEvent.reply:type_name -> batchd.v1.TaskReply
+	19, // 22: batchd.v1.SupervisorRecord.snapshot:type_name -> batchd.v1.SupervisorSnapshot
+	7,  // 23: batchd.v1.SupervisorRecord.part:type_name -> batchd.v1.PartState
+	20, // 24: batchd.v1.SupervisorSnapshot.footprint:type_name -> batchd.v1.Footprint
+	7,  // 25: batchd.v1.SupervisorSnapshot.parts:type_name -> batchd.v1.PartState
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_supervisor_proto_init() }
@@ -1952,6 +1973,7 @@ func file_supervisor_proto_init() {
 	}
 	file_cluster_proto_init()
 	file_job_proto_init()
+	file_node_proto_init()
 	file_supervisor_proto_msgTypes[11].OneofWrappers = []any{
 		(*SupervisorOrder_Start)(nil),
 		(*SupervisorOrder_Stop)(nil),
@@ -1961,6 +1983,7 @@ func file_supervisor_proto_init() {
 		(*SupervisorOrder_Note)(nil),
 		(*SupervisorOrder_Forget)(nil),
 		(*SupervisorOrder_Task)(nil),
+		(*SupervisorOrder_Capacity)(nil),
 	}
 	file_supervisor_proto_msgTypes[15].OneofWrappers = []any{
 		(*TaskOrder_Start)(nil),

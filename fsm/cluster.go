@@ -72,7 +72,9 @@ func (m *Machine) setPolicy(next *api.Policy) error {
 		}
 	}
 	m.accrueAll()
+	before := m.state.Policy
 	m.state.Policy = next
+	m.relist(before)
 	m.effects.Schedule = true
 	return nil
 }

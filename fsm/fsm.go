@@ -37,6 +37,8 @@ type Effects struct {
 	Changed []uint64
 	// Fenced holds the nodes whose session is no longer the current one.
 	Fenced []string
+	// Resized holds the nodes whose capacity the policy may have changed.
+	Resized []string
 	// Faults describes transitions that the table forbids. It is empty unless this package has a bug.
 	Faults []string
 }

@@ -48,6 +48,9 @@ func (r Room) Minus(o Room) Room {
 // Total is all that the node offers.
 func (n *Node) Total() Room {
 	c := n.Facts.GetCapacity()
+	if n.Awaited() && c.GetMemBytes() == 0 {
+		return Room{c.GetCpus(), unknownMemBytes, 1<<c.GetGpus() - 1}
+	}
 	return Room{c.GetCpus(), c.GetMemBytes(), 1<<c.GetGpus() - 1}
 }
 
@@ -122,7 +125,8 @@ func (m *Machine) register(op *api.RegisterOp, result *api.Result) error {
 		return LockedOut(api.Role_ROLE_AGENT, op.Node)
 	}
 	m.changeNode(op.Node, func(node *Node) {
-		node.Facts, node.Down = op.Facts, false
+		node.Facts, node.Offered, node.Down = op.Facts, op.Facts.GetCapacity(), false
+		m.applyListing(node)
 		node.Session++
 		result.Number = node.Session
 	})
@@ -134,6 +138,9 @@ func (m *Machine) controlNodes(op *api.ControlNodesRequest, actor string) error 
 	for _, name := range op.Names {
 		if m.state.Node(name) == nil {
 			return connect.Errorf(connect.CodeNotFound, "there is no node %q: batchd nodes lists them", name)
+		}
+		if op.Action == api.NodeAction_NODE_ACTION_REMOVE && m.state.Node(name).KeyId == "" {
+			return refuse("no agent has joined as %s, which is only listed in the policy: take it out of there", name)
 		}
 		if op.Action == api.NodeAction_NODE_ACTION_REMOVE && m.mayBeRunning(name) {
 			return refuse("%[1]s still has jobs: drain it and wait, or if it is powered off, run batchd node declare-dead %[1]s", name)
@@ -161,6 +168,7 @@ func (m *Machine) controlNodes(op *api.ControlNodesRequest, actor string) error 
 		case api.NodeAction_NODE_ACTION_REMOVE:
 			m.loseHoldings(name, actor+" removed the node")
 			m.state.nodes.delete(name)
+			m.list(name)
 		}
 	}
 	return nil

@@ -26,6 +26,8 @@ type Health func(node string) (NodeState, string)
 func StateOf(node *fsm.Node, health Health, now time.Time) (NodeState, string) {
 	state, reason := health(node.Name)
 	switch {
+	case node.Down && node.Awaited():
+		return Down, "listed in the policy, and its agent has not joined"
 	case node.Down:
 		return Down, "declared dead"
 	case state == Suspect && node.Draining:

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"slices"
@@ -88,7 +89,17 @@ func (b batchService) GetPolicy(ctx context.Context, _ *api.GetPolicyRequest) (*
 }
 
 func (b batchService) ApplyPolicy(ctx context.Context, request *api.ApplyPolicyRequest) (*api.ApplyPolicyResponse, error) {
-	return &api.ApplyPolicyResponse{}, b.administer(ctx, request.Key, func(_ *term, _ user, command *api.Command) error {
+	t, u, err := b.operator(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// Each change is compared with the policy in force, so it must see the one before applied.
+	t.policies.Lock()
+	defer t.policies.Unlock()
+	_, err = t.change(context.WithoutCancel(ctx), u, request.Key, func(r records, command *api.Command) error {
+		if len(request.Replaces) > 0 && !bytes.Equal(request.Replaces, pki.Hash([]byte(r.view.Policy.Text))) {
+			return connect.NewError(connect.CodeAborted, "the policy was changed meanwhile")
+		}
 		parsed, err := policy.Parse(request.Text)
 		if err != nil {
 			return invalid(err)
@@ -96,6 +107,7 @@ func (b batchService) ApplyPolicy(ctx context.Context, request *api.ApplyPolicyR
 		command.Op = &api.Command_SetPolicy{SetPolicy: parsed}
 		return nil
 	})
+	return &api.ApplyPolicyResponse{}, err
 }
 
 func (b batchService) PauseCluster(ctx context.Context, request *api.PauseClusterRequest) (*api.PauseClusterResponse, error) {

@@ -171,7 +171,7 @@ func (c clusterService) Locate(ctx context.Context, request *api.LocateRequest) 
 
 func (s *server) locate(_ context.Context, wanted string) (string, error) {
 	view, name := s.replica.view(), api.HostName(wanted)
-	if node := view.Node(name); node != nil && node.Facts != nil && wanted == api.Host(api.Role_ROLE_AGENT, name) {
+	if node := view.Node(name); node != nil && node.Facts.GetAddress() != "" && wanted == api.Host(api.Role_ROLE_AGENT, name) {
 		return node.Facts.Address, nil
 	}
 	if server := view.Server(name); server != nil && wanted == api.Host(api.Role_ROLE_SERVER, name) {

@@ -125,12 +125,16 @@ func (t *term) instruct(ctx context.Context, s *session, stream api.ClusterSessi
 	heartbeat := time.NewTimer(0)
 	defer heartbeat.Stop()
 	var servers *[]string
+	var capacity *api.Capacity
 	for whole, beat := true, true; ; whole = false {
 		if node := view.Node(s.node); node == nil || node.KeyId != s.keyID || node.Session != s.number {
 			return errSessionOver
 		}
 		if now := t.addresses.Load(); now != servers {
 			servers, w.orders.Servers = now, *now
+		}
+		if now := view.Node(s.node).Facts.Capacity; now != capacity {
+			capacity, w.orders.Capacity, beat = now, now, true
 		}
 		if beat || len(stale) > 0 {
 			if err := w.write(view, stale, whole); err != nil {

@@ -36,6 +36,8 @@ type term struct {
 	membership sync.Mutex
 	// alterations orders changes to jobs' specs.
 	alterations sync.Mutex
+	// policies orders changes to the policy.
+	policies sync.Mutex
 }
 
 // followLeadership runs a term for as long as Raft says that this server leads.
@@ -108,7 +110,7 @@ func (t *term) carryOut(effects fsm.Effects) {
 	if effects.Archive {
 		t.evictDue.raise()
 	}
-	t.presence.notify(effects.Notices, effects.Fenced)
+	t.presence.notify(effects.Notices, append(effects.Fenced, effects.Resized...))
 	t.watchers.notify(effects.Changed)
 }
 

@@ -126,6 +126,11 @@ func (c *Client) SetNote(placement uint64, note []byte) {
 	c.link.send(&api.SupervisorOrder{Placement: placement, Order: &api.SupervisorOrder_Note{Note: note}})
 }
 
+// Resize replaces the CPUs and GPUs of Options, for the parts that are prepared from here on.
+func (c *Client) Resize(capacity *api.Capacity) {
+	c.link.send(&api.SupervisorOrder{Order: &api.SupervisorOrder_Capacity{Capacity: capacity}})
+}
+
 // Forget drops an ended part, and is ignored for any other. From then on nothing
 // stops the placement from starting again, so the leader must have its outcome.
 func (c *Client) Forget(placement uint64) {

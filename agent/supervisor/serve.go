@@ -165,6 +165,12 @@ func (s *supervisor) warnings(node *api.SupervisorHello) (warnings []string) {
 func (s *supervisor) dispatch(order *api.SupervisorOrder, from *link) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if capacity := order.GetCapacity(); capacity != nil {
+		node := api.Shallow(s.node.Load())
+		node.Cpus, node.Gpus = capacity.Cpus, capacity.Gpus
+		s.node.Store(node)
+		return
+	}
 	p := s.parts[order.Placement]
 	if p == nil && (order.GetStart() != nil || order.GetStop() != nil) {
 		p = s.addPart(order.Placement, nil)

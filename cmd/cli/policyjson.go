@@ -17,6 +17,8 @@ type policyJSON struct {
 	AllowRoot        bool               `json:"allow_root"`
 	MaxQueuedPerUser uint32             `json:"max_queued_per_user"`
 	TimeZone         string             `json:"time_zone,omitempty"`
+	Dialect          string             `json:"dialect"`
+	Nodes            []listedNodeJSON   `json:"nodes"`
 	Priority         map[string]float64 `json:"priority"`
 	Fairshare        fairshareJSON      `json:"fairshare"`
 	Backfill         backfillJSON       `json:"backfill"`
@@ -27,6 +29,18 @@ type policyJSON struct {
 	Groups           []partyJSON        `json:"groups"`
 	Accounts         []partyJSON        `json:"accounts"`
 	Reservations     []standingJSON     `json:"reservations"`
+}
+
+type listedNodeJSON struct {
+	Name     string   `json:"name"`
+	CPUs     *uint32  `json:"cpus,omitempty"`
+	MemBytes uint64   `json:"mem_bytes,omitempty"`
+	GPUs     *uint32  `json:"gpus,omitempty"`
+	Features []string `json:"features"`
+}
+
+func newListedNodeJSON(n *api.ListedNode) listedNodeJSON {
+	return listedNodeJSON{n.Name, n.Cpus, n.MemBytes, n.Gpus, orEmpty(n.Features)}
 }
 
 type fairshareJSON struct {
@@ -56,6 +70,8 @@ func accessLists(a *api.Access) accessListsJSON { return accessListsJSON{a.GetUs
 
 type queueJSON struct {
 	Name      string     `json:"name"`
+	Enabled   bool       `json:"enabled"`
+	Started   bool       `json:"started"`
 	Priority  int64      `json:"priority"`
 	Features  []string   `json:"features"`
 	Defaults  boundsJSON `json:"default"`
@@ -73,7 +89,7 @@ type queueJSON struct {
 
 func newQueueJSON(q *api.Queue) queueJSON {
 	return queueJSON{
-		q.Name, q.Priority, orEmpty(q.Features), newBoundsJSON(q.Defaults), newBoundsJSON(q.Max), newBoundsJSON(q.Min),
+		q.Name, !q.Disabled, !q.Stopped, q.Priority, orEmpty(q.Features), newBoundsJSON(q.Defaults), newBoundsJSON(q.Max), newBoundsJSON(q.Min),
 		newLimitsJSON(q.Limit), newLimitsJSON(q.UserLimit), q.Qos, q.Route, q.RouteOnly, policy.Word(q.Sharing), q.NodeSets, accessLists(q.Access),
 	}
 }
@@ -182,6 +198,7 @@ func printPolicyJSON(p *api.Policy) error {
 	w, b := cmp.Or(p.Weights, &api.Weights{}), cmp.Or(p.Backfill, &api.Backfill{})
 	return printJSON(os.Stdout, policyJSON{
 		p.DefaultQueue, orEmpty(p.Operators), orEmpty(p.AdminHosts), p.AllowRoot, p.MaxQueuedPerUser, p.TimeZone,
+		policy.Word(p.Dialect), eachAsJSON(p.Nodes, newListedNodeJSON),
 		map[string]float64{
 			"queue": w.Queue, "qos": w.Qos, "user": w.User, "group": w.Group, "account": w.Account,
 			"wait": w.Wait, "expansion": w.Expansion, "target": w.Target, "size": w.Size, "slowdown": w.Slowdown,

@@ -66,6 +66,7 @@ A limit such as cpus=30/80 is soft at 30 and hard at 80.`,
 		queues := []queueStatusJSON{}
 		t := &table{columns: []column{
 			{title: "NAME"},
+			{title: "STATE", sparse: true},
 			{title: "RUNNING", right: true},
 			{title: "PENDING", right: true},
 			{title: "HELD", right: true},
@@ -82,7 +83,8 @@ A limit such as cpus=30/80 is soft at 30 and hard at 80.`,
 		for _, status := range response.GetQueues() {
 			q := queueStatusJSON{newQueueJSON(status.Queue), status.IsDefault, status.Running, status.Pending, status.Held}
 			queues = append(queues, q)
-			t.add(q.Name+textIf(q.IsDefault, "*"), fmt.Sprint(q.Running), fmt.Sprint(q.Pending), fmt.Sprint(q.Held),
+			t.add(q.Name+textIf(q.IsDefault, "*"), joinSet(",", textIf(!q.Enabled, "disabled"), textIf(!q.Started, "stopped")),
+				fmt.Sprint(q.Running), fmt.Sprint(q.Pending), fmt.Sprint(q.Held),
 				fmt.Sprint(q.Priority), q.Max.String(), joinSet(" ", textIf(q.RouteOnly, "(routed only)"), textIf(len(q.Route) > 0, "to "+strings.Join(q.Route, ","))),
 				q.Limit.String(), q.UserLimit.String(), q.QOS, q.Min.String(), strings.Join(q.Features, ","), q.Defaults.String())
 		}

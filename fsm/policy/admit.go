@@ -35,6 +35,8 @@ func admit(p *api.Policy, spec *api.JobSpec, present string, fits func(*api.JobS
 		return nil, err
 	}
 	switch r := (&router{policy: p, request: spec, fits: fits}); {
+	case q.Disabled && q.Name != present:
+		return nil, notEnabled(q)
 	case !q.RouteOnly:
 		return r.place(q)
 	case q.Name == present && len(q.Route) == 0:

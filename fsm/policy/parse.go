@@ -22,6 +22,10 @@ type draft struct {
 	qos                     map[string]*api.Qos
 	users, groups, accounts map[string]*api.Party
 	reservations            map[string]*reservationDraft
+	nodes                   map[string]*api.ListedNode
+	// nodeNames has what the name of each [node] table expands to, and nodeCount their sum.
+	nodeNames map[string][]string
+	nodeCount int
 	// usualQos has the settings of a QOS that gives none.
 	usualQos *api.Qos
 	warnings []string
@@ -61,14 +65,12 @@ func Review(text string) (_ *api.Policy, warnings []string, err error) {
 	if d.doc, err = readDocument(text, d.keys()); err != nil {
 		return nil, nil, err
 	}
-	for _, step := range []func() error{d.finishQos, d.finishQueues, d.checkRoutes, d.chooseDefaultQueue, d.finishParties, d.finishReservations} {
+	for _, step := range []func() error{d.finishQos, d.finishQueues, d.checkRoutes, d.chooseDefaultQueue, d.finishParties, d.finishNodes, d.finishReservations} {
 		if err := step(); err != nil {
 			return nil, nil, err
 		}
 	}
-	for _, key := range []string{"lost_after", "dialect"} {
-		d.warnOf(key, "has no effect: this batchd does not use it")
-	}
+	d.warnOf("lost_after", "has no effect: this batchd does not use it")
 	return d.Policy, d.warnings, nil
 }
 

@@ -1,9 +1,7 @@
 package policy
 
 import (
-	"errors"
 	"math"
-	"strings"
 	"time"
 
 	"github.com/pelletier/go-toml/v2/unstable"
@@ -28,7 +26,7 @@ func (d *draft) keys() []key {
 		{"max_queued_per_user", integer(&d.MaxQueuedPerUser, 1, math.MaxUint32)},
 		{"time_zone", text(&d.TimeZone, readable(units.LoadZone))},
 		{"lost_after", seconds(new(int64))},
-		{"dialect", text(new(string), dialect)},
+		{"dialect", choice(&d.Dialect)},
 		{"priority", table(&d.Weights, weightKeys)},
 		{"fairshare", table(&d.Fairshare, fairshareKeys)},
 		{"backfill", table(&d.Backfill, backfillKeys)},
@@ -38,15 +36,9 @@ func (d *draft) keys() []key {
 		{"user", named(&d.users, word, personKeys)},
 		{"group", named(&d.groups, groupName, personKeys)},
 		{"account", named(&d.accounts, word, accountKeys)},
+		{"node", named(&d.nodes, d.expandNodes, nodeKeys)},
 		{"reservation", named(&d.reservations, reservationName, reservationKeys)},
 	}
-}
-
-func dialect(name string) error {
-	if !strings.EqualFold(name, "torque") && !strings.EqualFold(name, "pbspro") {
-		return errors.New(`write "torque" or "pbspro"`)
-	}
-	return nil
 }
 
 func weight(to *float64) setting { return number(to, -maxWeight, maxWeight) }
@@ -109,6 +101,8 @@ func placementKeys(p *api.Policy) []key {
 
 func queueKeys(q *api.Queue) []key {
 	return withAccess(&q.Access, []key{
+		{"enabled", negated(&q.Disabled)},
+		{"started", negated(&q.Stopped)},
 		{"priority", priority(&q.Priority)},
 		{"features", list(&q.Features, word)},
 		{"default", table(&q.Defaults, boundsKeys)},
@@ -198,6 +192,15 @@ func personKeys(p *api.Party) []key {
 }
 
 func accountKeys(p *api.Party) []key { return withAccess(&p.Access, partyKeys(p)) }
+
+func nodeKeys(n *api.ListedNode) []key {
+	return []key{
+		{"cpus", optional(&n.Cpus, func(n *uint32) setting { return integer(n, 0, maxListedCPUs) })},
+		{"mem", size(&n.MemBytes)},
+		{"gpus", optional(&n.Gpus, func(n *uint32) setting { return integer(n, 0, api.MaxNodeGPUs) })},
+		{"features", list(&n.Features, word)},
+	}
+}
 
 func reservationKeys(r *reservationDraft) []key {
 	date := readable(func(text string) (time.Time, error) { return parseDate(text, time.UTC) })

@@ -34,7 +34,7 @@ func (d *draft) finishQueues() error {
 		}
 		d.finishAccess(path, &q.Access)
 		if len(q.Route) > 0 {
-			for _, key := range []string{"priority", "features", "default", "limit", "user_limit", "qos", "sharing", "node_sets"} {
+			for _, key := range []string{"started", "priority", "features", "default", "limit", "user_limit", "qos", "sharing", "node_sets"} {
 				d.warnOf(path+"."+key, "has no effect, since a routing queue holds no jobs: set it on the destinations")
 			}
 		}

@@ -54,6 +54,15 @@ func boolean(to *bool) setting {
 	}}
 }
 
+// negated is a key that is true unless the file says otherwise.
+func negated(to *bool) setting {
+	return setting{read: func(n *unstable.Node) error {
+		err := boolean(to).read(n)
+		*to = !*to
+		return err
+	}}
+}
+
 func integer[T int64 | uint32 | uint64](to *T, least, most int64) setting {
 	return setting{read: func(n *unstable.Node) error {
 		value, err := strconv.ParseInt(string(n.Data), 0, 64)

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"connectrpc.com/connect/v2"
+
 	"github.com/batchd/batchd/api"
 )
 
@@ -46,6 +48,9 @@ func (r *router) follow(via []*api.Queue) (spec *api.JobSpec) {
 		}
 		r.tried[name] = true
 		err := checkAccess(q.Access, r.request, "queue", name)
+		if q.Disabled && r.only == "" {
+			err = notEnabled(q)
+		}
 		if err == nil && len(q.Route) > 0 {
 			spec = r.follow(append(via, q))
 		} else if err == nil {
@@ -106,6 +111,10 @@ func (r *router) stay(q *api.Queue) (*api.JobSpec, error) {
 		return nil, r.first
 	}
 	return nil, routeOnly(r.policy, q)
+}
+
+func notEnabled(q *api.Queue) error {
+	return refusal{connect.CodeFailedPrecondition, fmt.Sprintf("queue %s is not enabled, so it takes no jobs: choose another, or ask an operator", q.Name)}
 }
 
 func routeOnly(p *api.Policy, q *api.Queue) error {
