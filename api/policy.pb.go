@@ -727,8 +727,7 @@ type Qos struct {
 	Priority  int64                  `protobuf:"zigzag64,2,opt,name=priority" json:"priority,omitempty"`
 	Limit     *Limits                `protobuf:"bytes,3,opt,name=limit" json:"limit,omitempty"`
 	UserLimit *Limits                `protobuf:"bytes,4,opt,name=user_limit,json=userLimit" json:"user_limit,omitempty"`
-	// Who may ask for it by name. With no list, a QOS that preempts or has a
-	// priority above zero comes only as a default, and any other is open to all.
+	// Who may ask for it by name. With no list, anyone may who gains nothing over their default by it.
 	Access    *Access `protobuf:"bytes,5,opt,name=access" json:"access,omitempty"`
 	Preemptor bool    `protobuf:"varint,6,opt,name=preemptor" json:"preemptor,omitempty"`
 	// What happens to its jobs when they are preempted.

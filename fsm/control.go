@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"connectrpc.com/connect/v2"
+
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/fsm/policy"
 )
@@ -172,6 +174,11 @@ func (m *Machine) requeueOnRequest(o order, job *api.Job) error {
 
 // readmit checks that a finished job or array may wait again, and stores its blobs.
 func (m *Machine) readmit(o order, job *api.Job) error {
+	if job.Index == nil && job.State.Finished() && !o.op.Operator {
+		if full, ok := errors.AsType[*connect.Error](m.state.CheckQueued(job.Spec, nil)); ok {
+			return errors.New("cannot wait again: " + full.Message())
+		}
+	}
 	switch {
 	case job.Unmet > 0:
 		return errors.New("ended before its dependencies were met: submit it again")

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"connectrpc.com/connect/v2"
@@ -9,6 +10,7 @@ import (
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/client"
 	"github.com/batchd/batchd/fsm"
+	"github.com/batchd/batchd/fsm/policy"
 	"github.com/batchd/batchd/server/history"
 )
 
@@ -104,6 +106,12 @@ func (c *choice) fill(f filter) error {
 }
 
 func (c *choice) add(job *api.Job, target *api.Target) (err error) {
+	if c.requeues() && job.State.Finished() && !c.user.operator {
+		if err := policy.Readmit(c.view.Policy, job.Spec, reserving(c.view)); err != nil {
+			c.op.Problems = append(c.op.Problems, fmt.Sprintf("job %s cannot wait again: %s", job.ID(), client.Message(err)))
+			return nil
+		}
+	}
 	c.op.Targets = append(c.op.Targets, target)
 	if !c.requeues() {
 		return nil

@@ -68,14 +68,22 @@ func newBlob(data []byte) *api.Blob {
 	return &api.Blob{Hash: pki.Hash(data), Data: data}
 }
 
+// reserving makes the check of the reservation that a job names, if it names one.
+func reserving(view *fsm.View) func(*api.JobSpec) error {
+	return func(spec *api.JobSpec) error {
+		if spec.Reservation == "" {
+			return nil
+		}
+		return policy.CheckNamedReservation(view.Reservations(), spec)
+	}
+}
+
 // fitting makes the check of whether the cluster could take a job, which was as given if it is altered.
 // Each job that passes leaves its warnings.
 func fitting(view *fsm.View, was *api.JobSpec, warnings *[]string) func(*api.JobSpec) error {
 	return func(spec *api.JobSpec) error {
-		if spec.Reservation != "" {
-			if err := policy.CheckNamedReservation(view.Reservations(), spec); err != nil {
-				return err
-			}
+		if err := reserving(view)(spec); err != nil {
+			return err
 		}
 		// The state machine has the last word on this, but a full queue must not end a route.
 		if err := view.CheckQueued(spec, was); err != nil {

@@ -95,25 +95,47 @@ func admittedBy(kind string, entries []string) (admitted []string, closed bool) 
 	return admitted, false
 }
 
-// chargedGroup is the group asked for, else the first of the owner's that the policy names, else the primary one.
+// chargedGroup is the first that the policy names of the group asked for and the owner's groups, so
+// that asking for another is no way out of a group's limits. Else it is the one asked for, or the primary one.
 func chargedGroup(p *api.Policy, spec *api.JobSpec) (string, error) {
 	groups := slices.Collect(Groups(spec))
-	if spec.Group != "" && !slices.Contains(groups, spec.Group) {
+	switch {
+	case spec.Group != "" && !slices.Contains(groups, spec.Group):
 		return "", denyf("user %s is not in the group %q: choose from %s", spec.User, spec.Group, fewOf(groups))
-	}
-	if spec.Group != "" || len(groups) == 0 {
-		return spec.Group, nil
+	case spec.Group != "":
+		groups = slices.Insert(groups, 0, spec.Group)
+	case len(groups) == 0:
+		return "", nil
 	}
 	return groups[max(0, slices.IndexFunc(groups, func(name string) bool { return Named(p.Groups, name) != nil }))], nil
 }
 
+// chooseAccount gives a job its default account, or checks the one that it asks for.
 func chooseAccount(p *api.Policy, spec *api.JobSpec) error {
-	spec.Account = cmp.Or(spec.Account, Party(p.Users, spec.User).GetAccount(), Party(p.Groups, spec.ChargedGroup).GetAccount())
+	usual := cmp.Or(Party(p.Users, spec.User).GetAccount(), Party(p.Groups, spec.ChargedGroup).GetAccount())
+	spec.Account = cmp.Or(spec.Account, usual)
+	// An account is free text, and a made-up one must not shed the limits or the use of the owner's own.
+	if own := Party(p.Accounts, usual); spec.Account != usual && Named(p.Accounts, spec.Account) == nil && (own.GetLimit() != nil || own.GetShare() > 0 || own.GetQos() != "") {
+		return denyf("the policy has no account %.100q: name one that it has, or leave it out to charge %s", spec.Account, usual)
+	}
 	return checkAccess(Party(p.Accounts, spec.Account).GetAccess(), spec, "account", spec.Account)
 }
 
-// privileged reports whether a QOS would be anybody's way to the front if it were open.
-func privileged(q *api.Qos) bool { return q.Preemptor || q.Priority > 0 }
+// gain says what a job would win by having one QOS in place of its usual one, which may be nil. It is empty if nothing.
+func gain(q, usual *api.Qos) string {
+	const safe = api.Preemption_PREEMPTION_NONE
+	switch {
+	case q.Preemptor:
+		return "preempts"
+	case q.Priority > usual.GetPriority() || q.ExpansionTarget > 0:
+		return "goes ahead"
+	case q.Preemptee == safe && usual.GetPreemptee() != safe:
+		return "cannot be preempted"
+	case (usual.GetLimit() != nil || usual.GetUserLimit() != nil) && q.Priority == usual.Priority && (q.Preemptee == safe || usual.Preemptee != safe):
+		return "is outside the limits of QOS " + usual.Name
+	}
+	return ""
+}
 
 // chooseQos gives a job in a queue its default QOS, or checks the one that it asks for.
 func chooseQos(p *api.Policy, queue *api.Queue, spec *api.JobSpec) error {
@@ -127,10 +149,13 @@ func chooseQos(p *api.Policy, queue *api.Queue, spec *api.JobSpec) error {
 		return nil
 	case q == nil:
 		return unknown("QOS", spec.Qos, p.Qos)
-	case Open(q.Access) && privileged(q):
-		return denyf("user %s may not ask for QOS %s, which has no users or groups list and so comes only as a default", spec.User, q.Name)
-	default:
+	case !Open(q.Access):
 		return checkAccess(q.Access, spec, "QOS", q.Name)
+	default:
+		if won := gain(q, Named(p.Qos, usual)); won != "" {
+			return denyf("user %s may not ask for QOS %s: it %s, and the policy gives it no users or groups who may", spec.User, q.Name, won)
+		}
+		return nil
 	}
 }
 

@@ -25,6 +25,18 @@ func Admit(p *api.Policy, request *api.JobSpec, fits func(*api.JobSpec) error) (
 	return admit(p, spec, "", fits)
 }
 
+// Readmit refuses to let the owner queue a finished job again if they could not submit it now.
+func Readmit(p *api.Policy, spec *api.JobSpec, fits func(*api.JobSpec) error) error {
+	if spec.Boost > 0 {
+		return denyf("an operator boosted it for one run: submit it again")
+	}
+	// The job keeps its QOS, so it needs the right to that one even if it came as a default.
+	again := api.Shallow(spec)
+	again.QosIsDefault = false
+	_, err := admit(p, again, spec.Queue, fits)
+	return err
+}
+
 // admit settles a job's account, queue and QOS. present is the queue that it is in already, if any.
 func admit(p *api.Policy, spec *api.JobSpec, present string, fits func(*api.JobSpec) error) (*api.JobSpec, error) {
 	q, err := queueOf(p, spec)

@@ -92,14 +92,16 @@ func (a Alterer) judge(job *api.Job, asked *api.JobSpec) (spec *api.JobSpec, cha
 		return nil, change, err
 	}
 	switch {
-	case old.Boost > 0 && !a.Operator && (change.longer || change.touches("queue", "resources", "array limit")):
-		return nil, change, denyf("an operator boosted job %s as it is, so only an operator can change its size or queue", job.ID())
+	case old.Boost > 0 && !a.Operator && (change.longer || change.touches("queue", "resources", "array limit", "retries")):
+		return nil, change, denyf("an operator boosted job %s as it is, so only an operator can change its size, queue or retries", job.ID())
 	case change.harmless && (a.Operator || !change.longer):
 		// A job keeps what it was admitted with, whatever the policy says by now.
 		change.WhileRunning = true
 		return spec, change, a.checkWalltime(job, q, spec, change)
 	case change.harmless && job.Array == nil && job.State.Placed():
 		return nil, change, denyf("job %s is %s, so only an operator can extend its walltime", job.ID(), job.State.Word())
+	case !change.touches("queue", "account", "QOS", "reservation", "resources", "walltime"):
+		return spec, change, nil
 	}
 	if spec, err = admit(a.Policy, spec, old.Queue, a.Fits); err != nil {
 		return nil, change, err

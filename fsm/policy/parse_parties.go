@@ -102,7 +102,7 @@ func (d *draft) finishParties() (err error) {
 		return err
 	}
 	for _, account := range d.Accounts {
-		if q := d.qos[account.Qos]; Open(account.Access) && (account.Priority > 0 || q != nil && privileged(q)) {
+		if q := d.qos[account.Qos]; Open(account.Access) && (account.Priority > 0 || q != nil && gain(q, nil) != "") {
 			d.warnOf("account."+pathPart(account.Name), "puts its jobs ahead, and anyone may charge it: give it users or groups")
 		}
 	}
