@@ -355,14 +355,16 @@ func (x *Founding) GetGossipKey() []byte {
 	return nil
 }
 
-// AgentMessage with no field set is a heartbeat, due every second.
+// AgentMessage is due every second, and more often under a short lease.
 type AgentMessage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In the first message only, together with health.
 	Facts  *NodeFacts `protobuf:"bytes,1,opt,name=facts" json:"facts,omitempty"`
 	Health *Health    `protobuf:"bytes,2,opt,name=health" json:"health,omitempty"`
 	// Sent only after the session's whole set of assignments has arrived.
-	Reports       []*Report `protobuf:"bytes,3,rep,name=reports" json:"reports,omitempty"`
+	Reports []*Report `protobuf:"bytes,3,rep,name=reports" json:"reports,omitempty"`
+	// In the first message, and in each heartbeat.
+	Pulse         *Pulse `protobuf:"bytes,4,opt,name=pulse" json:"pulse,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -414,6 +416,13 @@ func (x *AgentMessage) GetHealth() *Health {
 func (x *AgentMessage) GetReports() []*Report {
 	if x != nil {
 		return x.Reports
+	}
+	return nil
+}
+
+func (x *AgentMessage) GetPulse() *Pulse {
+	if x != nil {
+		return x.Pulse
 	}
 	return nil
 }
@@ -517,7 +526,7 @@ func (x *Report) GetFrozen() uint32 {
 	return 0
 }
 
-// Orders with no field set is a heartbeat, due every second.
+// Orders is due as often as an AgentMessage, even with no field set.
 type Orders struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// New or changed assignments.
@@ -533,7 +542,9 @@ type Orders struct {
 	// In the first message.
 	Cluster string `protobuf:"bytes,6,opt,name=cluster" json:"cluster,omitempty"`
 	// What the node offers once the policy's listing is applied. In the first message, and whenever it changes.
-	Capacity      *Capacity `protobuf:"bytes,14,opt,name=capacity" json:"capacity,omitempty"`
+	Capacity *Capacity `protobuf:"bytes,14,opt,name=capacity" json:"capacity,omitempty"`
+	// Never before the set is whole, and to be taken after the rest of its message.
+	Renewal       *Renewal `protobuf:"bytes,15,opt,name=renewal" json:"renewal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -613,6 +624,13 @@ func (x *Orders) GetCluster() string {
 func (x *Orders) GetCapacity() *Capacity {
 	if x != nil {
 		return x.Capacity
+	}
+	return nil
+}
+
+func (x *Orders) GetRenewal() *Renewal {
+	if x != nil {
+		return x.Renewal
 	}
 	return nil
 }
@@ -1132,7 +1150,7 @@ var File_cluster_proto protoreflect.FileDescriptor
 
 const file_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\rcluster.proto\x12\tbatchd.v1\x1a\tjob.proto\x1a\n" +
+	"\rcluster.proto\x12\tbatchd.v1\x1a\tjob.proto\x1a\vlease.proto\x1a\n" +
 	"node.proto\"~\n" +
 	"\fEnrolRequest\x12#\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x0f.batchd.v1.RoleR\x04role\x12\x12\n" +
@@ -1157,11 +1175,12 @@ const file_cluster_proto_rawDesc = "" +
 	"\x0eca_certificate\x18\x02 \x01(\fR\rcaCertificate\x12\x15\n" +
 	"\x06ca_key\x18\x03 \x01(\fR\x05caKey\x12\x1d\n" +
 	"\n" +
-	"gossip_key\x18\x04 \x01(\fR\tgossipKey\"\x92\x01\n" +
+	"gossip_key\x18\x04 \x01(\fR\tgossipKey\"\xba\x01\n" +
 	"\fAgentMessage\x12*\n" +
 	"\x05facts\x18\x01 \x01(\v2\x14.batchd.v1.NodeFactsR\x05facts\x12)\n" +
 	"\x06health\x18\x02 \x01(\v2\x11.batchd.v1.HealthR\x06health\x12+\n" +
-	"\areports\x18\x03 \x03(\v2\x11.batchd.v1.ReportR\areports\"\xfe\x01\n" +
+	"\areports\x18\x03 \x03(\v2\x11.batchd.v1.ReportR\areports\x12&\n" +
+	"\x05pulse\x18\x04 \x01(\v2\x10.batchd.v1.PulseR\x05pulse\"\xfe\x01\n" +
 	"\x06Report\x12\x1c\n" +
 	"\tplacement\x18\x01 \x01(\x04R\tplacement\x12\x14\n" +
 	"\x05ready\x18\x02 \x01(\bR\x05ready\x12\"\n" +
@@ -1169,7 +1188,7 @@ const file_cluster_proto_rawDesc = "" +
 	"\x06output\x18\x04 \x01(\v2\x13.batchd.v1.LocationR\x06output\x12)\n" +
 	"\x05error\x18\x05 \x01(\v2\x13.batchd.v1.LocationR\x05error\x12,\n" +
 	"\aoutcome\x18\x06 \x01(\v2\x12.batchd.v1.OutcomeR\aoutcome\x12\x16\n" +
-	"\x06frozen\x18\a \x01(\rR\x06frozen\"\xfd\x01\n" +
+	"\x06frozen\x18\a \x01(\rR\x06frozen\"\xab\x02\n" +
 	"\x06Orders\x127\n" +
 	"\vassignments\x18\x01 \x03(\v2\x15.batchd.v1.AssignmentR\vassignments\x12%\n" +
 	"\x05blobs\x18\x02 \x03(\v2\x0f.batchd.v1.BlobR\x05blobs\x12\x18\n" +
@@ -1177,7 +1196,8 @@ const file_cluster_proto_rawDesc = "" +
 	"\x05whole\x18\x04 \x01(\bR\x05whole\x12\x18\n" +
 	"\aservers\x18\x05 \x03(\tR\aservers\x12\x18\n" +
 	"\acluster\x18\x06 \x01(\tR\acluster\x12/\n" +
-	"\bcapacity\x18\x0e \x01(\v2\x13.batchd.v1.CapacityR\bcapacity\"\x84\x02\n" +
+	"\bcapacity\x18\x0e \x01(\v2\x13.batchd.v1.CapacityR\bcapacity\x12,\n" +
+	"\arenewal\x18\x0f \x01(\v2\x12.batchd.v1.RenewalR\arenewal\"\x84\x02\n" +
 	"\n" +
 	"Assignment\x12\x1c\n" +
 	"\tplacement\x18\x01 \x01(\x04R\tplacement\x12)\n" +
@@ -1261,12 +1281,14 @@ var file_cluster_proto_goTypes = []any{
 	(Role)(0),                   // 17: batchd.v1.Role
 	(*NodeFacts)(nil),           // 18: batchd.v1.NodeFacts
 	(*Health)(nil),              // 19: batchd.v1.Health
-	(*Location)(nil),            // 20: batchd.v1.Location
-	(*Outcome)(nil),             // 21: batchd.v1.Outcome
-	(*Blob)(nil),                // 22: batchd.v1.Blob
-	(*Capacity)(nil),            // 23: batchd.v1.Capacity
-	(*Job)(nil),                 // 24: batchd.v1.Job
-	(*Part)(nil),                // 25: batchd.v1.Part
+	(*Pulse)(nil),               // 20: batchd.v1.Pulse
+	(*Location)(nil),            // 21: batchd.v1.Location
+	(*Outcome)(nil),             // 22: batchd.v1.Outcome
+	(*Blob)(nil),                // 23: batchd.v1.Blob
+	(*Capacity)(nil),            // 24: batchd.v1.Capacity
+	(*Renewal)(nil),             // 25: batchd.v1.Renewal
+	(*Job)(nil),                 // 26: batchd.v1.Job
+	(*Part)(nil),                // 27: batchd.v1.Part
 }
 var file_cluster_proto_depIdxs = []int32{
 	17, // 0: batchd.v1.EnrolRequest.role:type_name -> batchd.v1.Role
@@ -1275,34 +1297,36 @@ var file_cluster_proto_depIdxs = []int32{
 	18, // 3: batchd.v1.AgentMessage.facts:type_name -> batchd.v1.NodeFacts
 	19, // 4: batchd.v1.AgentMessage.health:type_name -> batchd.v1.Health
 	6,  // 5: batchd.v1.AgentMessage.reports:type_name -> batchd.v1.Report
-	20, // 6: batchd.v1.Report.output:type_name -> batchd.v1.Location
-	20, // 7: batchd.v1.Report.error:type_name -> batchd.v1.Location
-	21, // 8: batchd.v1.Report.outcome:type_name -> batchd.v1.Outcome
-	8,  // 9: batchd.v1.Orders.assignments:type_name -> batchd.v1.Assignment
-	22, // 10: batchd.v1.Orders.blobs:type_name -> batchd.v1.Blob
-	23, // 11: batchd.v1.Orders.capacity:type_name -> batchd.v1.Capacity
-	0,  // 12: batchd.v1.Assignment.desire:type_name -> batchd.v1.Desire
-	24, // 13: batchd.v1.Assignment.job:type_name -> batchd.v1.Job
-	25, // 14: batchd.v1.Assignment.part:type_name -> batchd.v1.Part
-	24, // 15: batchd.v1.HistoryPage.jobs:type_name -> batchd.v1.Job
-	22, // 16: batchd.v1.HistoryPage.blobs:type_name -> batchd.v1.Blob
-	1,  // 17: batchd.v1.Cluster.Enrol:input_type -> batchd.v1.EnrolRequest
-	5,  // 18: batchd.v1.Cluster.Session:input_type -> batchd.v1.AgentMessage
-	9,  // 19: batchd.v1.Cluster.Locate:input_type -> batchd.v1.LocateRequest
-	11, // 20: batchd.v1.Cluster.Join:input_type -> batchd.v1.JoinRequest
-	13, // 21: batchd.v1.Cluster.Probe:input_type -> batchd.v1.ProbeRequest
-	15, // 22: batchd.v1.Cluster.FetchHistory:input_type -> batchd.v1.FetchHistoryRequest
-	2,  // 23: batchd.v1.Cluster.Enrol:output_type -> batchd.v1.EnrolResponse
-	7,  // 24: batchd.v1.Cluster.Session:output_type -> batchd.v1.Orders
-	10, // 25: batchd.v1.Cluster.Locate:output_type -> batchd.v1.LocateResponse
-	12, // 26: batchd.v1.Cluster.Join:output_type -> batchd.v1.JoinResponse
-	14, // 27: batchd.v1.Cluster.Probe:output_type -> batchd.v1.ProbeResponse
-	16, // 28: batchd.v1.Cluster.FetchHistory:output_type -> batchd.v1.HistoryPage
-	23, // [23:29] is the sub-list for method output_type
-	17, // [17:23] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	20, // 6: batchd.v1.AgentMessage.pulse:type_name -> batchd.v1.Pulse
+	21, // 7: batchd.v1.Report.output:type_name -> batchd.v1.Location
+	21, // 8: batchd.v1.Report.error:type_name -> batchd.v1.Location
+	22, // 9: batchd.v1.Report.outcome:type_name -> batchd.v1.Outcome
+	8,  // 10: batchd.v1.Orders.assignments:type_name -> batchd.v1.Assignment
+	23, // 11: batchd.v1.Orders.blobs:type_name -> batchd.v1.Blob
+	24, // 12: batchd.v1.Orders.capacity:type_name -> batchd.v1.Capacity
+	25, // 13: batchd.v1.Orders.renewal:type_name -> batchd.v1.Renewal
+	0,  // 14: batchd.v1.Assignment.desire:type_name -> batchd.v1.Desire
+	26, // 15: batchd.v1.Assignment.job:type_name -> batchd.v1.Job
+	27, // 16: batchd.v1.Assignment.part:type_name -> batchd.v1.Part
+	26, // 17: batchd.v1.HistoryPage.jobs:type_name -> batchd.v1.Job
+	23, // 18: batchd.v1.HistoryPage.blobs:type_name -> batchd.v1.Blob
+	1,  // 19: batchd.v1.Cluster.Enrol:input_type -> batchd.v1.EnrolRequest
+	5,  // 20: batchd.v1.Cluster.Session:input_type -> batchd.v1.AgentMessage
+	9,  // 21: batchd.v1.Cluster.Locate:input_type -> batchd.v1.LocateRequest
+	11, // 22: batchd.v1.Cluster.Join:input_type -> batchd.v1.JoinRequest
+	13, // 23: batchd.v1.Cluster.Probe:input_type -> batchd.v1.ProbeRequest
+	15, // 24: batchd.v1.Cluster.FetchHistory:input_type -> batchd.v1.FetchHistoryRequest
+	2,  // 25: batchd.v1.Cluster.Enrol:output_type -> batchd.v1.EnrolResponse
+	7,  // 26: batchd.v1.Cluster.Session:output_type -> batchd.v1.Orders
+	10, // 27: batchd.v1.Cluster.Locate:output_type -> batchd.v1.LocateResponse
+	12, // 28: batchd.v1.Cluster.Join:output_type -> batchd.v1.JoinResponse
+	14, // 29: batchd.v1.Cluster.Probe:output_type -> batchd.v1.ProbeResponse
+	16, // 30: batchd.v1.Cluster.FetchHistory:output_type -> batchd.v1.HistoryPage
+	25, // [25:31] is the sub-list for method output_type
+	19, // [19:25] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_cluster_proto_init() }
@@ -1311,6 +1335,7 @@ func file_cluster_proto_init() {
 		return
 	}
 	file_job_proto_init()
+	file_lease_proto_init()
 	file_node_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -453,7 +453,11 @@ type Node struct {
 	Quarantines        uint32      `protobuf:"varint,9,opt,name=quarantines" json:"quarantines,omitempty"`
 	Standings          []*Standing `protobuf:"bytes,10,rep,name=standings" json:"standings,omitempty"`
 	// What the agent last said that it has. Unset until one has connected.
-	Offered       *Capacity `protobuf:"bytes,20,opt,name=offered" json:"offered,omitempty"`
+	Offered    *Capacity `protobuf:"bytes,20,opt,name=offered" json:"offered,omitempty"`
+	DownReason string    `protobuf:"bytes,21,opt,name=down_reason,json=downReason" json:"down_reason,omitempty"`
+	// The terms that the node has acknowledged, and later ones that it may or may not have.
+	Terms         *LeaseTerms `protobuf:"bytes,22,opt,name=terms" json:"terms,omitempty"`
+	OfferedTerms  *LeaseTerms `protobuf:"bytes,23,opt,name=offered_terms,json=offeredTerms" json:"offered_terms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -561,6 +565,27 @@ func (x *Node) GetStandings() []*Standing {
 func (x *Node) GetOffered() *Capacity {
 	if x != nil {
 		return x.Offered
+	}
+	return nil
+}
+
+func (x *Node) GetDownReason() string {
+	if x != nil {
+		return x.DownReason
+	}
+	return ""
+}
+
+func (x *Node) GetTerms() *LeaseTerms {
+	if x != nil {
+		return x.Terms
+	}
+	return nil
+}
+
+func (x *Node) GetOfferedTerms() *LeaseTerms {
+	if x != nil {
+		return x.OfferedTerms
 	}
 	return nil
 }
@@ -709,7 +734,7 @@ var File_node_proto protoreflect.FileDescriptor
 const file_node_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"node.proto\x12\tbatchd.v1\"k\n" +
+	"node.proto\x12\tbatchd.v1\x1a\vlease.proto\"k\n" +
 	"\bCapacity\x12\x12\n" +
 	"\x04cpus\x18\x01 \x01(\rR\x04cpus\x12\x1b\n" +
 	"\tmem_bytes\x18\x02 \x01(\x04R\bmemBytes\x12\x12\n" +
@@ -738,7 +763,7 @@ const file_node_proto_rawDesc = "" +
 	"\buntil_ns\x18\x04 \x01(\x03R\auntilNs\x12\x18\n" +
 	"\amessage\x18\x05 \x01(\tR\amessage\x12 \n" +
 	"\ffailed_at_ns\x18\x06 \x01(\x03R\n" +
-	"failedAtNs\"\x80\x03\n" +
+	"failedAtNs\"\x8a\x04\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x15\n" +
 	"\x06key_id\x18\x02 \x01(\tR\x05keyId\x12*\n" +
@@ -751,7 +776,11 @@ const file_node_proto_rawDesc = "" +
 	"\vquarantines\x18\t \x01(\rR\vquarantines\x121\n" +
 	"\tstandings\x18\n" +
 	" \x03(\v2\x13.batchd.v1.StandingR\tstandings\x12-\n" +
-	"\aoffered\x18\x14 \x01(\v2\x13.batchd.v1.CapacityR\aoffered\"3\n" +
+	"\aoffered\x18\x14 \x01(\v2\x13.batchd.v1.CapacityR\aoffered\x12\x1f\n" +
+	"\vdown_reason\x18\x15 \x01(\tR\n" +
+	"downReason\x12+\n" +
+	"\x05terms\x18\x16 \x01(\v2\x15.batchd.v1.LeaseTermsR\x05terms\x12:\n" +
+	"\roffered_terms\x18\x17 \x01(\v2\x15.batchd.v1.LeaseTermsR\fofferedTerms\"3\n" +
 	"\x06Server\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x15\n" +
 	"\x06key_id\x18\x02 \x01(\tR\x05keyId\"\xc4\x01\n" +
@@ -794,18 +823,21 @@ var file_node_proto_goTypes = []any{
 	(*Node)(nil),       // 6: batchd.v1.Node
 	(*Server)(nil),     // 7: batchd.v1.Server
 	(*Token)(nil),      // 8: batchd.v1.Token
+	(*LeaseTerms)(nil), // 9: batchd.v1.LeaseTerms
 }
 var file_node_proto_depIdxs = []int32{
 	1, // 0: batchd.v1.NodeFacts.capacity:type_name -> batchd.v1.Capacity
 	3, // 1: batchd.v1.Node.facts:type_name -> batchd.v1.NodeFacts
 	5, // 2: batchd.v1.Node.standings:type_name -> batchd.v1.Standing
 	1, // 3: batchd.v1.Node.offered:type_name -> batchd.v1.Capacity
-	0, // 4: batchd.v1.Token.role:type_name -> batchd.v1.Role
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	9, // 4: batchd.v1.Node.terms:type_name -> batchd.v1.LeaseTerms
+	9, // 5: batchd.v1.Node.offered_terms:type_name -> batchd.v1.LeaseTerms
+	0, // 6: batchd.v1.Token.role:type_name -> batchd.v1.Role
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_node_proto_init() }
@@ -813,6 +845,7 @@ func file_node_proto_init() {
 	if File_node_proto != nil {
 		return
 	}
+	file_lease_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -1444,11 +1444,13 @@ type Policy struct {
 	NodeSets     []string       `protobuf:"bytes,17,rep,name=node_sets,json=nodeSets" json:"node_sets,omitempty"`
 	Reservations []*Reservation `protobuf:"bytes,18,rep,name=reservations" json:"reservations,omitempty"`
 	// An IANA name. Empty means the leader's own.
-	TimeZone      string        `protobuf:"bytes,19,opt,name=time_zone,json=timeZone" json:"time_zone,omitempty"`
-	Dialect       Dialect       `protobuf:"varint,30,opt,name=dialect,enum=batchd.v1.Dialect" json:"dialect,omitempty"`
-	Nodes         []*ListedNode `protobuf:"bytes,31,rep,name=nodes" json:"nodes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	TimeZone string        `protobuf:"bytes,19,opt,name=time_zone,json=timeZone" json:"time_zone,omitempty"`
+	Dialect  Dialect       `protobuf:"varint,30,opt,name=dialect,enum=batchd.v1.Dialect" json:"dialect,omitempty"`
+	Nodes    []*ListedNode `protobuf:"bytes,31,rep,name=nodes" json:"nodes,omitempty"`
+	// How long a node may be silent before its jobs are given up. Zero is never.
+	LostAfterSeconds int64 `protobuf:"varint,32,opt,name=lost_after_seconds,json=lostAfterSeconds" json:"lost_after_seconds,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Policy) Reset() {
@@ -1628,6 +1630,13 @@ func (x *Policy) GetNodes() []*ListedNode {
 	return nil
 }
 
+func (x *Policy) GetLostAfterSeconds() int64 {
+	if x != nil {
+		return x.LostAfterSeconds
+	}
+	return 0
+}
+
 var File_policy_proto protoreflect.FileDescriptor
 
 const file_policy_proto_rawDesc = "" +
@@ -1741,7 +1750,7 @@ const file_policy_proto_rawDesc = "" +
 	"\bweekdays\x18\x01 \x01(\rR\bweekdays\x12!\n" +
 	"\ffrom_seconds\x18\x02 \x01(\rR\vfromSeconds\x12\x1d\n" +
 	"\n" +
-	"to_seconds\x18\x03 \x01(\rR\ttoSeconds\"\xda\x06\n" +
+	"to_seconds\x18\x03 \x01(\rR\ttoSeconds\"\x88\a\n" +
 	"\x06Policy\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12#\n" +
 	"\rdefault_queue\x18\x02 \x01(\tR\fdefaultQueue\x12(\n" +
@@ -1766,7 +1775,8 @@ const file_policy_proto_rawDesc = "" +
 	"\freservations\x18\x12 \x03(\v2\x16.batchd.v1.ReservationR\freservations\x12\x1b\n" +
 	"\ttime_zone\x18\x13 \x01(\tR\btimeZone\x12,\n" +
 	"\adialect\x18\x1e \x01(\x0e2\x12.batchd.v1.DialectR\adialect\x12+\n" +
-	"\x05nodes\x18\x1f \x03(\v2\x15.batchd.v1.ListedNodeR\x05nodes*M\n" +
+	"\x05nodes\x18\x1f \x03(\v2\x15.batchd.v1.ListedNodeR\x05nodes\x12,\n" +
+	"\x12lost_after_seconds\x18  \x01(\x03R\x10lostAfterSeconds*M\n" +
 	"\aSharing\x12\x12\n" +
 	"\x0eSHARING_SHARED\x10\x00\x12\x17\n" +
 	"\x13SHARING_SINGLE_USER\x10\x01\x12\x15\n" +

@@ -111,6 +111,7 @@ type Command struct {
 	//	*Command_Unreserve
 	//	*Command_Pause
 	//	*Command_RevokeTokens
+	//	*Command_Lease
 	Op            isCommand_Op `protobuf_oneof:"op"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -347,6 +348,15 @@ func (x *Command) GetRevokeTokens() *RevokeTokenRequest {
 	return nil
 }
 
+func (x *Command) GetLease() *LeaseOp {
+	if x != nil {
+		if x, ok := x.Op.(*Command_Lease); ok {
+			return x.Lease
+		}
+	}
+	return nil
+}
+
 type isCommand_Op interface {
 	isCommand_Op()
 }
@@ -433,6 +443,10 @@ type Command_RevokeTokens struct {
 	RevokeTokens *RevokeTokenRequest `protobuf:"bytes,31,opt,name=revoke_tokens,json=revokeTokens,oneof"`
 }
 
+type Command_Lease struct {
+	Lease *LeaseOp `protobuf:"bytes,32,opt,name=lease,oneof"`
+}
+
 func (*Command_Found) isCommand_Op() {}
 
 func (*Command_Submit) isCommand_Op() {}
@@ -472,6 +486,8 @@ func (*Command_Unreserve) isCommand_Op() {}
 func (*Command_Pause) isCommand_Op() {}
 
 func (*Command_RevokeTokens) isCommand_Op() {}
+
+func (*Command_Lease) isCommand_Op() {}
 
 type FoundOp struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2153,12 +2169,12 @@ var File_state_proto protoreflect.FileDescriptor
 
 const file_state_proto_rawDesc = "" +
 	"\n" +
-	"\vstate.proto\x12\tbatchd.v1\x1a\vbatch.proto\x1a\rcluster.proto\x1a\tjob.proto\x1a\n" +
+	"\vstate.proto\x12\tbatchd.v1\x1a\vbatch.proto\x1a\rcluster.proto\x1a\tjob.proto\x1a\vlease.proto\x1a\n" +
 	"node.proto\x1a\fpolicy.proto\"h\n" +
 	"\x05Entry\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x17\n" +
 	"\atime_ns\x18\x02 \x01(\x03R\x06timeNs\x12.\n" +
-	"\bcommands\x18\x03 \x03(\v2\x12.batchd.v1.CommandR\bcommands\"\x83\b\n" +
+	"\bcommands\x18\x03 \x03(\v2\x12.batchd.v1.CommandR\bcommands\"\xaf\b\n" +
 	"\aCommand\x12\x14\n" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12*\n" +
@@ -2183,7 +2199,8 @@ const file_state_proto_rawDesc = "" +
 	"\areserve\x18\x13 \x01(\v2\x16.batchd.v1.ReservationH\x00R\areserve\x12\x1e\n" +
 	"\tunreserve\x18\x14 \x01(\tH\x00R\tunreserve\x12\x16\n" +
 	"\x05pause\x18\x1e \x01(\tH\x00R\x05pause\x12D\n" +
-	"\rrevoke_tokens\x18\x1f \x01(\v2\x1d.batchd.v1.RevokeTokenRequestH\x00R\frevokeTokensB\x04\n" +
+	"\rrevoke_tokens\x18\x1f \x01(\v2\x1d.batchd.v1.RevokeTokenRequestH\x00R\frevokeTokens\x12*\n" +
+	"\x05lease\x18  \x01(\v2\x12.batchd.v1.LeaseOpH\x00R\x05leaseB\x04\n" +
 	"\x02op\"\xba\x01\n" +
 	"\aFoundOp\x12/\n" +
 	"\bfounding\x18\x01 \x01(\v2\x13.batchd.v1.FoundingR\bfounding\x12)\n" +
@@ -2354,21 +2371,22 @@ var file_state_proto_goTypes = []any{
 	(*Server)(nil),              // 28: batchd.v1.Server
 	(*Reservation)(nil),         // 29: batchd.v1.Reservation
 	(*RevokeTokenRequest)(nil),  // 30: batchd.v1.RevokeTokenRequest
-	(*Founding)(nil),            // 31: batchd.v1.Founding
-	(*Job)(nil),                 // 32: batchd.v1.Job
-	(*JobSpec)(nil),             // 33: batchd.v1.JobSpec
-	(*Blob)(nil),                // 34: batchd.v1.Blob
-	(*JobRef)(nil),              // 35: batchd.v1.JobRef
-	(*Part)(nil),                // 36: batchd.v1.Part
-	(Preemption)(0),             // 37: batchd.v1.Preemption
-	(*Report)(nil),              // 38: batchd.v1.Report
-	(*IndexRange)(nil),          // 39: batchd.v1.IndexRange
-	(JobAction)(0),              // 40: batchd.v1.JobAction
-	(JobState)(0),               // 41: batchd.v1.JobState
-	(Role)(0),                   // 42: batchd.v1.Role
-	(*NodeFacts)(nil),           // 43: batchd.v1.NodeFacts
-	(Condition)(0),              // 44: batchd.v1.Condition
-	(*Node)(nil),                // 45: batchd.v1.Node
+	(*LeaseOp)(nil),             // 31: batchd.v1.LeaseOp
+	(*Founding)(nil),            // 32: batchd.v1.Founding
+	(*Job)(nil),                 // 33: batchd.v1.Job
+	(*JobSpec)(nil),             // 34: batchd.v1.JobSpec
+	(*Blob)(nil),                // 35: batchd.v1.Blob
+	(*JobRef)(nil),              // 36: batchd.v1.JobRef
+	(*Part)(nil),                // 37: batchd.v1.Part
+	(Preemption)(0),             // 38: batchd.v1.Preemption
+	(*Report)(nil),              // 39: batchd.v1.Report
+	(*IndexRange)(nil),          // 40: batchd.v1.IndexRange
+	(JobAction)(0),              // 41: batchd.v1.JobAction
+	(JobState)(0),               // 42: batchd.v1.JobState
+	(Role)(0),                   // 43: batchd.v1.Role
+	(*NodeFacts)(nil),           // 44: batchd.v1.NodeFacts
+	(Condition)(0),              // 45: batchd.v1.Condition
+	(*Node)(nil),                // 46: batchd.v1.Node
 }
 var file_state_proto_depIdxs = []int32{
 	1,  // 0: batchd.v1.Entry.commands:type_name -> batchd.v1.Command
@@ -2390,56 +2408,57 @@ var file_state_proto_depIdxs = []int32{
 	9,  // 16: batchd.v1.Command.resume:type_name -> batchd.v1.ResumeOp
 	29, // 17: batchd.v1.Command.reserve:type_name -> batchd.v1.Reservation
 	30, // 18: batchd.v1.Command.revoke_tokens:type_name -> batchd.v1.RevokeTokenRequest
-	31, // 19: batchd.v1.FoundOp.founding:type_name -> batchd.v1.Founding
-	28, // 20: batchd.v1.FoundOp.server:type_name -> batchd.v1.Server
-	27, // 21: batchd.v1.FoundOp.tokens:type_name -> batchd.v1.Token
-	26, // 22: batchd.v1.FoundOp.policy:type_name -> batchd.v1.Policy
-	32, // 23: batchd.v1.Recalled.jobs:type_name -> batchd.v1.Job
-	33, // 24: batchd.v1.SubmitOp.spec:type_name -> batchd.v1.JobSpec
-	34, // 25: batchd.v1.SubmitOp.blobs:type_name -> batchd.v1.Blob
-	3,  // 26: batchd.v1.SubmitOp.recalled:type_name -> batchd.v1.Recalled
-	35, // 27: batchd.v1.Placement.job:type_name -> batchd.v1.JobRef
-	36, // 28: batchd.v1.Placement.parts:type_name -> batchd.v1.Part
-	5,  // 29: batchd.v1.PlaceOp.placements:type_name -> batchd.v1.Placement
-	5,  // 30: batchd.v1.PreemptOp.claim:type_name -> batchd.v1.Placement
-	8,  // 31: batchd.v1.PreemptOp.victims:type_name -> batchd.v1.Victim
-	35, // 32: batchd.v1.Victim.job:type_name -> batchd.v1.JobRef
-	37, // 33: batchd.v1.Victim.mode:type_name -> batchd.v1.Preemption
-	35, // 34: batchd.v1.ResumeOp.job:type_name -> batchd.v1.JobRef
-	38, // 35: batchd.v1.ReportOp.reports:type_name -> batchd.v1.Report
-	39, // 36: batchd.v1.Target.ranges:type_name -> batchd.v1.IndexRange
-	40, // 37: batchd.v1.ControlOp.action:type_name -> batchd.v1.JobAction
-	11, // 38: batchd.v1.ControlOp.targets:type_name -> batchd.v1.Target
-	41, // 39: batchd.v1.ControlOp.states:type_name -> batchd.v1.JobState
-	3,  // 40: batchd.v1.ControlOp.recalled:type_name -> batchd.v1.Recalled
-	34, // 41: batchd.v1.ControlOp.blobs:type_name -> batchd.v1.Blob
-	35, // 42: batchd.v1.AlterOp.job:type_name -> batchd.v1.JobRef
-	33, // 43: batchd.v1.AlterOp.spec:type_name -> batchd.v1.JobSpec
-	42, // 44: batchd.v1.EnrolOp.role:type_name -> batchd.v1.Role
-	43, // 45: batchd.v1.RegisterOp.facts:type_name -> batchd.v1.NodeFacts
-	18, // 46: batchd.v1.Receipt.result:type_name -> batchd.v1.Result
-	35, // 47: batchd.v1.Holding.job:type_name -> batchd.v1.JobRef
-	36, // 48: batchd.v1.Holding.part:type_name -> batchd.v1.Part
-	35, // 49: batchd.v1.Edge.target:type_name -> batchd.v1.JobRef
-	44, // 50: batchd.v1.Edge.condition:type_name -> batchd.v1.Condition
-	31, // 51: batchd.v1.SnapshotHeader.founding:type_name -> batchd.v1.Founding
-	26, // 52: batchd.v1.SnapshotHeader.policy:type_name -> batchd.v1.Policy
-	28, // 53: batchd.v1.SnapshotHeader.servers:type_name -> batchd.v1.Server
-	27, // 54: batchd.v1.SnapshotHeader.tokens:type_name -> batchd.v1.Token
-	29, // 55: batchd.v1.SnapshotHeader.reservations:type_name -> batchd.v1.Reservation
-	34, // 56: batchd.v1.SnapshotRecord.blob:type_name -> batchd.v1.Blob
-	45, // 57: batchd.v1.SnapshotRecord.node:type_name -> batchd.v1.Node
-	32, // 58: batchd.v1.SnapshotRecord.job:type_name -> batchd.v1.Job
-	32, // 59: batchd.v1.SnapshotRecord.finished:type_name -> batchd.v1.Job
-	20, // 60: batchd.v1.SnapshotRecord.holding:type_name -> batchd.v1.Holding
-	22, // 61: batchd.v1.SnapshotRecord.edge:type_name -> batchd.v1.Edge
-	19, // 62: batchd.v1.SnapshotRecord.receipt:type_name -> batchd.v1.Receipt
-	21, // 63: batchd.v1.SnapshotRecord.usage:type_name -> batchd.v1.Usage
-	64, // [64:64] is the sub-list for method output_type
-	64, // [64:64] is the sub-list for method input_type
-	64, // [64:64] is the sub-list for extension type_name
-	64, // [64:64] is the sub-list for extension extendee
-	0,  // [0:64] is the sub-list for field type_name
+	31, // 19: batchd.v1.Command.lease:type_name -> batchd.v1.LeaseOp
+	32, // 20: batchd.v1.FoundOp.founding:type_name -> batchd.v1.Founding
+	28, // 21: batchd.v1.FoundOp.server:type_name -> batchd.v1.Server
+	27, // 22: batchd.v1.FoundOp.tokens:type_name -> batchd.v1.Token
+	26, // 23: batchd.v1.FoundOp.policy:type_name -> batchd.v1.Policy
+	33, // 24: batchd.v1.Recalled.jobs:type_name -> batchd.v1.Job
+	34, // 25: batchd.v1.SubmitOp.spec:type_name -> batchd.v1.JobSpec
+	35, // 26: batchd.v1.SubmitOp.blobs:type_name -> batchd.v1.Blob
+	3,  // 27: batchd.v1.SubmitOp.recalled:type_name -> batchd.v1.Recalled
+	36, // 28: batchd.v1.Placement.job:type_name -> batchd.v1.JobRef
+	37, // 29: batchd.v1.Placement.parts:type_name -> batchd.v1.Part
+	5,  // 30: batchd.v1.PlaceOp.placements:type_name -> batchd.v1.Placement
+	5,  // 31: batchd.v1.PreemptOp.claim:type_name -> batchd.v1.Placement
+	8,  // 32: batchd.v1.PreemptOp.victims:type_name -> batchd.v1.Victim
+	36, // 33: batchd.v1.Victim.job:type_name -> batchd.v1.JobRef
+	38, // 34: batchd.v1.Victim.mode:type_name -> batchd.v1.Preemption
+	36, // 35: batchd.v1.ResumeOp.job:type_name -> batchd.v1.JobRef
+	39, // 36: batchd.v1.ReportOp.reports:type_name -> batchd.v1.Report
+	40, // 37: batchd.v1.Target.ranges:type_name -> batchd.v1.IndexRange
+	41, // 38: batchd.v1.ControlOp.action:type_name -> batchd.v1.JobAction
+	11, // 39: batchd.v1.ControlOp.targets:type_name -> batchd.v1.Target
+	42, // 40: batchd.v1.ControlOp.states:type_name -> batchd.v1.JobState
+	3,  // 41: batchd.v1.ControlOp.recalled:type_name -> batchd.v1.Recalled
+	35, // 42: batchd.v1.ControlOp.blobs:type_name -> batchd.v1.Blob
+	36, // 43: batchd.v1.AlterOp.job:type_name -> batchd.v1.JobRef
+	34, // 44: batchd.v1.AlterOp.spec:type_name -> batchd.v1.JobSpec
+	43, // 45: batchd.v1.EnrolOp.role:type_name -> batchd.v1.Role
+	44, // 46: batchd.v1.RegisterOp.facts:type_name -> batchd.v1.NodeFacts
+	18, // 47: batchd.v1.Receipt.result:type_name -> batchd.v1.Result
+	36, // 48: batchd.v1.Holding.job:type_name -> batchd.v1.JobRef
+	37, // 49: batchd.v1.Holding.part:type_name -> batchd.v1.Part
+	36, // 50: batchd.v1.Edge.target:type_name -> batchd.v1.JobRef
+	45, // 51: batchd.v1.Edge.condition:type_name -> batchd.v1.Condition
+	32, // 52: batchd.v1.SnapshotHeader.founding:type_name -> batchd.v1.Founding
+	26, // 53: batchd.v1.SnapshotHeader.policy:type_name -> batchd.v1.Policy
+	28, // 54: batchd.v1.SnapshotHeader.servers:type_name -> batchd.v1.Server
+	27, // 55: batchd.v1.SnapshotHeader.tokens:type_name -> batchd.v1.Token
+	29, // 56: batchd.v1.SnapshotHeader.reservations:type_name -> batchd.v1.Reservation
+	35, // 57: batchd.v1.SnapshotRecord.blob:type_name -> batchd.v1.Blob
+	46, // 58: batchd.v1.SnapshotRecord.node:type_name -> batchd.v1.Node
+	33, // 59: batchd.v1.SnapshotRecord.job:type_name -> batchd.v1.Job
+	33, // 60: batchd.v1.SnapshotRecord.finished:type_name -> batchd.v1.Job
+	20, // 61: batchd.v1.SnapshotRecord.holding:type_name -> batchd.v1.Holding
+	22, // 62: batchd.v1.SnapshotRecord.edge:type_name -> batchd.v1.Edge
+	19, // 63: batchd.v1.SnapshotRecord.receipt:type_name -> batchd.v1.Receipt
+	21, // 64: batchd.v1.SnapshotRecord.usage:type_name -> batchd.v1.Usage
+	65, // [65:65] is the sub-list for method output_type
+	65, // [65:65] is the sub-list for method input_type
+	65, // [65:65] is the sub-list for extension type_name
+	65, // [65:65] is the sub-list for extension extendee
+	0,  // [0:65] is the sub-list for field type_name
 }
 
 func init() { file_state_proto_init() }
@@ -2450,6 +2469,7 @@ func file_state_proto_init() {
 	file_batch_proto_init()
 	file_cluster_proto_init()
 	file_job_proto_init()
+	file_lease_proto_init()
 	file_node_proto_init()
 	file_policy_proto_init()
 	file_state_proto_msgTypes[1].OneofWrappers = []any{
@@ -2473,6 +2493,7 @@ func file_state_proto_init() {
 		(*Command_Unreserve)(nil),
 		(*Command_Pause)(nil),
 		(*Command_RevokeTokens)(nil),
+		(*Command_Lease)(nil),
 	}
 	file_state_proto_msgTypes[24].OneofWrappers = []any{
 		(*SnapshotRecord_Blob)(nil),

@@ -519,10 +519,13 @@ type PartState struct {
 	Note []byte `protobuf:"bytes,2,opt,name=note" json:"note,omitempty"`
 	// A launch was accepted, and no other will be.
 	Launched bool `protobuf:"varint,3,opt,name=launched" json:"launched,omitempty"`
-	Frozen   bool `protobuf:"varint,4,opt,name=frozen" json:"frozen,omitempty"`
+	// The part is suspended, or the node's lease has lapsed.
+	Frozen bool `protobuf:"varint,4,opt,name=frozen" json:"frozen,omitempty"`
 	// Set while processes outlast SIGKILL: the outcome that the report gets once they
 	// are dead. Its last note names them.
-	Stuck         *Outcome `protobuf:"bytes,5,opt,name=stuck" json:"stuck,omitempty"`
+	Stuck *Outcome `protobuf:"bytes,5,opt,name=stuck" json:"stuck,omitempty"`
+	// The latest order's.
+	Suspension    uint32 `protobuf:"varint,6,opt,name=suspension" json:"suspension,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -590,6 +593,13 @@ func (x *PartState) GetStuck() *Outcome {
 		return x.Stuck
 	}
 	return nil
+}
+
+func (x *PartState) GetSuspension() uint32 {
+	if x != nil {
+		return x.Suspension
+	}
+	return 0
 }
 
 // Gpu is one GPU of a node.
@@ -745,7 +755,10 @@ type SupervisorGreeting struct {
 	Scratch     string       `protobuf:"bytes,5,opt,name=scratch" json:"scratch,omitempty"`
 	Parts       []*PartState `protobuf:"bytes,6,rep,name=parts" json:"parts,omitempty"`
 	// What this node cannot enforce.
-	Warnings      []string `protobuf:"bytes,7,rep,name=warnings" json:"warnings,omitempty"`
+	Warnings []string    `protobuf:"bytes,7,rep,name=warnings" json:"warnings,omitempty"`
+	Terms    *LeaseTerms `protobuf:"bytes,8,opt,name=terms" json:"terms,omitempty"`
+	// Tells one batchd binary from another.
+	Build         string `protobuf:"bytes,9,opt,name=build" json:"build,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -829,7 +842,21 @@ func (x *SupervisorGreeting) GetWarnings() []string {
 	return nil
 }
 
-// SupervisorOrder concerns one part. Orders for a part take effect in the order sent.
+func (x *SupervisorGreeting) GetTerms() *LeaseTerms {
+	if x != nil {
+		return x.Terms
+	}
+	return nil
+}
+
+func (x *SupervisorGreeting) GetBuild() string {
+	if x != nil {
+		return x.Build
+	}
+	return ""
+}
+
+// SupervisorOrder concerns one part, or with a renewal all. Orders for a part take effect in the order sent.
 type SupervisorOrder struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Placement uint64                 `protobuf:"varint,1,opt,name=placement" json:"placement,omitempty"`
@@ -839,11 +866,12 @@ type SupervisorOrder struct {
 	//	*SupervisorOrder_Stop
 	//	*SupervisorOrder_Signal
 	//	*SupervisorOrder_WalltimeNs
-	//	*SupervisorOrder_Frozen
+	//	*SupervisorOrder_Suspension
 	//	*SupervisorOrder_Note
 	//	*SupervisorOrder_Forget
 	//	*SupervisorOrder_Task
 	//	*SupervisorOrder_Capacity
+	//	*SupervisorOrder_Renewal
 	Order         isSupervisorOrder_Order `protobuf_oneof:"order"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -929,13 +957,13 @@ func (x *SupervisorOrder) GetWalltimeNs() int64 {
 	return 0
 }
 
-func (x *SupervisorOrder) GetFrozen() bool {
+func (x *SupervisorOrder) GetSuspension() uint32 {
 	if x != nil {
-		if x, ok := x.Order.(*SupervisorOrder_Frozen); ok {
-			return x.Frozen
+		if x, ok := x.Order.(*SupervisorOrder_Suspension); ok {
+			return x.Suspension
 		}
 	}
-	return false
+	return 0
 }
 
 func (x *SupervisorOrder) GetNote() []byte {
@@ -974,6 +1002,15 @@ func (x *SupervisorOrder) GetCapacity() *Capacity {
 	return nil
 }
 
+func (x *SupervisorOrder) GetRenewal() *Renewal {
+	if x != nil {
+		if x, ok := x.Order.(*SupervisorOrder_Renewal); ok {
+			return x.Renewal
+		}
+	}
+	return nil
+}
+
 type isSupervisorOrder_Order interface {
 	isSupervisorOrder_Order()
 }
@@ -994,8 +1031,9 @@ type SupervisorOrder_WalltimeNs struct {
 	WalltimeNs int64 `protobuf:"varint,5,opt,name=walltime_ns,json=walltimeNs,oneof"`
 }
 
-type SupervisorOrder_Frozen struct {
-	Frozen bool `protobuf:"varint,6,opt,name=frozen,oneof"`
+type SupervisorOrder_Suspension struct {
+	// Run.suspensions to freeze the part and lend its cores, or zero to undo that.
+	Suspension uint32 `protobuf:"varint,6,opt,name=suspension,oneof"`
 }
 
 type SupervisorOrder_Note struct {
@@ -1015,6 +1053,10 @@ type SupervisorOrder_Capacity struct {
 	Capacity *Capacity `protobuf:"bytes,14,opt,name=capacity,oneof"`
 }
 
+type SupervisorOrder_Renewal struct {
+	Renewal *Renewal `protobuf:"bytes,15,opt,name=renewal,oneof"`
+}
+
 func (*SupervisorOrder_Start) isSupervisorOrder_Order() {}
 
 func (*SupervisorOrder_Stop) isSupervisorOrder_Order() {}
@@ -1023,7 +1065,7 @@ func (*SupervisorOrder_Signal) isSupervisorOrder_Order() {}
 
 func (*SupervisorOrder_WalltimeNs) isSupervisorOrder_Order() {}
 
-func (*SupervisorOrder_Frozen) isSupervisorOrder_Order() {}
+func (*SupervisorOrder_Suspension) isSupervisorOrder_Order() {}
 
 func (*SupervisorOrder_Note) isSupervisorOrder_Order() {}
 
@@ -1032,6 +1074,8 @@ func (*SupervisorOrder_Forget) isSupervisorOrder_Order() {}
 func (*SupervisorOrder_Task) isSupervisorOrder_Order() {}
 
 func (*SupervisorOrder_Capacity) isSupervisorOrder_Order() {}
+
+func (*SupervisorOrder_Renewal) isSupervisorOrder_Order() {}
 
 // StartOrder prepares a part, starts its script, or both.
 type StartOrder struct {
@@ -1133,9 +1177,11 @@ func (x *StopOrder) GetOutcome() *Outcome {
 
 // SignalOrder mirrors Run.signals and Run.signal_count.
 type SignalOrder struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Signals       []uint32               `protobuf:"varint,1,rep,packed,name=signals" json:"signals,omitempty"`
-	Count         uint32                 `protobuf:"varint,2,opt,name=count" json:"count,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Signals []uint32               `protobuf:"varint,1,rep,packed,name=signals" json:"signals,omitempty"`
+	Count   uint32                 `protobuf:"varint,2,opt,name=count" json:"count,omitempty"`
+	// The signals tell the job to checkpoint.
+	Checkpoint    bool `protobuf:"varint,3,opt,name=checkpoint" json:"checkpoint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1182,6 +1228,13 @@ func (x *SignalOrder) GetCount() uint32 {
 		return x.Count
 	}
 	return 0
+}
+
+func (x *SignalOrder) GetCheckpoint() bool {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return false
 }
 
 type TaskOrder struct {
@@ -1450,6 +1503,7 @@ type SupervisorEvent struct {
 	//
 	//	*SupervisorEvent_Part
 	//	*SupervisorEvent_Reply
+	//	*SupervisorEvent_Terms
 	Event         isSupervisorEvent_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1510,6 +1564,15 @@ func (x *SupervisorEvent) GetReply() *TaskReply {
 	return nil
 }
 
+func (x *SupervisorEvent) GetTerms() *LeaseTerms {
+	if x != nil {
+		if x, ok := x.Event.(*SupervisorEvent_Terms); ok {
+			return x.Terms
+		}
+	}
+	return nil
+}
+
 type isSupervisorEvent_Event interface {
 	isSupervisorEvent_Event()
 }
@@ -1522,9 +1585,16 @@ type SupervisorEvent_Reply struct {
 	Reply *TaskReply `protobuf:"bytes,2,opt,name=reply,oneof"`
 }
 
+type SupervisorEvent_Terms struct {
+	// The supervisor has taken these terms.
+	Terms *LeaseTerms `protobuf:"bytes,3,opt,name=terms,oneof"`
+}
+
 func (*SupervisorEvent_Part) isSupervisorEvent_Event() {}
 
 func (*SupervisorEvent_Reply) isSupervisorEvent_Event() {}
+
+func (*SupervisorEvent_Terms) isSupervisorEvent_Event() {}
 
 // SupervisorRecord is one entry of the journal. A journal file opens with a snapshot.
 type SupervisorRecord struct {
@@ -1768,7 +1838,7 @@ var File_supervisor_proto protoreflect.FileDescriptor
 
 const file_supervisor_proto_rawDesc = "" +
 	"\n" +
-	"\x10supervisor.proto\x12\tbatchd.v1\x1a\rcluster.proto\x1a\tjob.proto\x1a\n" +
+	"\x10supervisor.proto\x12\tbatchd.v1\x1a\rcluster.proto\x1a\tjob.proto\x1a\vlease.proto\x1a\n" +
 	"node.proto\"C\n" +
 	"\x05Owner\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x10\n" +
@@ -1805,13 +1875,16 @@ const file_supervisor_proto_rawDesc = "" +
 	"\x05error\x18\x05 \x01(\v2\x15.batchd.v1.OutputPathR\x05error\x12\x1f\n" +
 	"\vwalltime_ns\x18\x06 \x01(\x03R\n" +
 	"walltimeNs\x12 \n" +
-	"\vinteractive\x18\a \x01(\bR\vinteractive\"\xa8\x01\n" +
+	"\vinteractive\x18\a \x01(\bR\vinteractive\"\xc8\x01\n" +
 	"\tPartState\x12)\n" +
 	"\x06report\x18\x01 \x01(\v2\x11.batchd.v1.ReportR\x06report\x12\x12\n" +
 	"\x04note\x18\x02 \x01(\fR\x04note\x12\x1a\n" +
 	"\blaunched\x18\x03 \x01(\bR\blaunched\x12\x16\n" +
 	"\x06frozen\x18\x04 \x01(\bR\x06frozen\x12(\n" +
-	"\x05stuck\x18\x05 \x01(\v2\x12.batchd.v1.OutcomeR\x05stuck\"\x1f\n" +
+	"\x05stuck\x18\x05 \x01(\v2\x12.batchd.v1.OutcomeR\x05stuck\x12\x1e\n" +
+	"\n" +
+	"suspension\x18\x06 \x01(\rR\n" +
+	"suspension\"\x1f\n" +
 	"\x03Gpu\x12\x18\n" +
 	"\adevices\x18\x01 \x03(\x04R\adevices\"\xe0\x01\n" +
 	"\x0fSupervisorHello\x12\x16\n" +
@@ -1822,7 +1895,7 @@ const file_supervisor_proto_rawDesc = "" +
 	"\rdetected_gpus\x18\x05 \x03(\v2\x0e.batchd.v1.GpuR\fdetectedGpus\x12%\n" +
 	"\x0escratch_parent\x18\x06 \x01(\tR\rscratchParent\x12\x1d\n" +
 	"\n" +
-	"no_cgroups\x18\a \x01(\bR\tnoCgroups\"\xd8\x01\n" +
+	"no_cgroups\x18\a \x01(\bR\tnoCgroups\"\x9b\x02\n" +
 	"\x12SupervisorGreeting\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12\x10\n" +
@@ -1830,29 +1903,37 @@ const file_supervisor_proto_rawDesc = "" +
 	"\vcontainment\x18\x04 \x01(\tR\vcontainment\x12\x18\n" +
 	"\ascratch\x18\x05 \x01(\tR\ascratch\x12*\n" +
 	"\x05parts\x18\x06 \x03(\v2\x14.batchd.v1.PartStateR\x05parts\x12\x1a\n" +
-	"\bwarnings\x18\a \x03(\tR\bwarnings\"\x91\x03\n" +
+	"\bwarnings\x18\a \x03(\tR\bwarnings\x12+\n" +
+	"\x05terms\x18\b \x01(\v2\x15.batchd.v1.LeaseTermsR\x05terms\x12\x14\n" +
+	"\x05build\x18\t \x01(\tR\x05build\"\xc9\x03\n" +
 	"\x0fSupervisorOrder\x12\x1c\n" +
 	"\tplacement\x18\x01 \x01(\x04R\tplacement\x12-\n" +
 	"\x05start\x18\x02 \x01(\v2\x15.batchd.v1.StartOrderH\x00R\x05start\x12*\n" +
 	"\x04stop\x18\x03 \x01(\v2\x14.batchd.v1.StopOrderH\x00R\x04stop\x120\n" +
 	"\x06signal\x18\x04 \x01(\v2\x16.batchd.v1.SignalOrderH\x00R\x06signal\x12!\n" +
 	"\vwalltime_ns\x18\x05 \x01(\x03H\x00R\n" +
-	"walltimeNs\x12\x18\n" +
-	"\x06frozen\x18\x06 \x01(\bH\x00R\x06frozen\x12\x14\n" +
+	"walltimeNs\x12 \n" +
+	"\n" +
+	"suspension\x18\x06 \x01(\rH\x00R\n" +
+	"suspension\x12\x14\n" +
 	"\x04note\x18\a \x01(\fH\x00R\x04note\x12\x18\n" +
 	"\x06forget\x18\b \x01(\bH\x00R\x06forget\x12*\n" +
 	"\x04task\x18\t \x01(\v2\x14.batchd.v1.TaskOrderH\x00R\x04task\x121\n" +
-	"\bcapacity\x18\x0e \x01(\v2\x13.batchd.v1.CapacityH\x00R\bcapacityB\a\n" +
+	"\bcapacity\x18\x0e \x01(\v2\x13.batchd.v1.CapacityH\x00R\bcapacity\x12.\n" +
+	"\arenewal\x18\x0f \x01(\v2\x12.batchd.v1.RenewalH\x00R\arenewalB\a\n" +
 	"\x05order\"`\n" +
 	"\n" +
 	"StartOrder\x12'\n" +
 	"\x04spec\x18\x01 \x01(\v2\x13.batchd.v1.PartSpecR\x04spec\x12)\n" +
 	"\x06launch\x18\x02 \x01(\v2\x11.batchd.v1.LaunchR\x06launch\"9\n" +
 	"\tStopOrder\x12,\n" +
-	"\aoutcome\x18\x01 \x01(\v2\x12.batchd.v1.OutcomeR\aoutcome\"=\n" +
+	"\aoutcome\x18\x01 \x01(\v2\x12.batchd.v1.OutcomeR\aoutcome\"]\n" +
 	"\vSignalOrder\x12\x18\n" +
 	"\asignals\x18\x01 \x03(\rR\asignals\x12\x14\n" +
-	"\x05count\x18\x02 \x01(\rR\x05count\"\x83\x02\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\x03 \x01(\bR\n" +
+	"checkpoint\"\x83\x02\n" +
 	"\tTaskOrder\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04call\x18\x02 \x01(\x04R\x04call\x12*\n" +
@@ -1870,10 +1951,11 @@ const file_supervisor_proto_rawDesc = "" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12\x14\n" +
 	"\x05files\x18\x03 \x03(\tR\x05files\x12,\n" +
 	"\aoutcome\x18\x04 \x01(\v2\x12.batchd.v1.OutcomeR\aoutcome\x12\x10\n" +
-	"\x03ids\x18\x05 \x03(\tR\x03ids\"t\n" +
+	"\x03ids\x18\x05 \x03(\tR\x03ids\"\xa3\x01\n" +
 	"\x0fSupervisorEvent\x12*\n" +
 	"\x04part\x18\x01 \x01(\v2\x14.batchd.v1.PartStateH\x00R\x04part\x12,\n" +
-	"\x05reply\x18\x02 \x01(\v2\x14.batchd.v1.TaskReplyH\x00R\x05replyB\a\n" +
+	"\x05reply\x18\x02 \x01(\v2\x14.batchd.v1.TaskReplyH\x00R\x05reply\x12-\n" +
+	"\x05terms\x18\x03 \x01(\v2\x15.batchd.v1.LeaseTermsH\x00R\x05termsB\a\n" +
 	"\x05event\"\xbd\x01\n" +
 	"\x10SupervisorRecord\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12;\n" +
@@ -1930,7 +2012,9 @@ var file_supervisor_proto_goTypes = []any{
 	(*Footprint)(nil),          // 20: batchd.v1.Footprint
 	(*Report)(nil),             // 21: batchd.v1.Report
 	(*Outcome)(nil),            // 22: batchd.v1.Outcome
-	(*Capacity)(nil),           // 23: batchd.v1.Capacity
+	(*LeaseTerms)(nil),         // 23: batchd.v1.LeaseTerms
+	(*Capacity)(nil),           // 24: batchd.v1.Capacity
+	(*Renewal)(nil),            // 25: batchd.v1.Renewal
 }
 var file_supervisor_proto_depIdxs = []int32{
 	0,  // 0: batchd.v1.PartSpec.owner:type_name -> batchd.v1.Owner
@@ -1943,27 +2027,30 @@ var file_supervisor_proto_depIdxs = []int32{
 	22, // 7: batchd.v1.PartState.stuck:type_name -> batchd.v1.Outcome
 	8,  // 8: batchd.v1.SupervisorHello.detected_gpus:type_name -> batchd.v1.Gpu
 	7,  // 9: batchd.v1.SupervisorGreeting.parts:type_name -> batchd.v1.PartState
-	12, // 10: batchd.v1.SupervisorOrder.start:type_name -> batchd.v1.StartOrder
-	13, // 11: batchd.v1.SupervisorOrder.stop:type_name -> batchd.v1.StopOrder
-	14, // 12: batchd.v1.SupervisorOrder.signal:type_name -> batchd.v1.SignalOrder
-	15, // 13: batchd.v1.SupervisorOrder.task:type_name -> batchd.v1.TaskOrder
-	23, // 14: batchd.v1.SupervisorOrder.capacity:type_name -> batchd.v1.Capacity
-	2,  // 15: batchd.v1.StartOrder.spec:type_name -> batchd.v1.PartSpec
-	6,  // 16: batchd.v1.StartOrder.launch:type_name -> batchd.v1.Launch
-	22, // 17: batchd.v1.StopOrder.outcome:type_name -> batchd.v1.Outcome
-	3,  // 18: batchd.v1.TaskOrder.start:type_name -> batchd.v1.Program
-	22, // 19: batchd.v1.TaskReply.outcome:type_name -> batchd.v1.Outcome
-	7,  // 20: batchd.v1.SupervisorEvent.part:type_name -> batchd.v1.PartState
-	16, // 21: batchd.v1.SupervisorEvent.reply:type_name -> batchd.v1.TaskReply
-	19, // 22: batchd.v1.SupervisorRecord.snapshot:type_name -> batchd.v1.SupervisorSnapshot
-	7,  // 23: batchd.v1.SupervisorRecord.part:type_name -> batchd.v1.PartState
-	20, // 24: batchd.v1.SupervisorSnapshot.footprint:type_name -> batchd.v1.Footprint
-	7,  // 25: batchd.v1.SupervisorSnapshot.parts:type_name -> batchd.v1.PartState
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	23, // 10: batchd.v1.SupervisorGreeting.terms:type_name -> batchd.v1.LeaseTerms
+	12, // 11: batchd.v1.SupervisorOrder.start:type_name -> batchd.v1.StartOrder
+	13, // 12: batchd.v1.SupervisorOrder.stop:type_name -> batchd.v1.StopOrder
+	14, // 13: batchd.v1.SupervisorOrder.signal:type_name -> batchd.v1.SignalOrder
+	15, // 14: batchd.v1.SupervisorOrder.task:type_name -> batchd.v1.TaskOrder
+	24, // 15: batchd.v1.SupervisorOrder.capacity:type_name -> batchd.v1.Capacity
+	25, // 16: batchd.v1.SupervisorOrder.renewal:type_name -> batchd.v1.Renewal
+	2,  // 17: batchd.v1.StartOrder.spec:type_name -> batchd.v1.PartSpec
+	6,  // 18: batchd.v1.StartOrder.launch:type_name -> batchd.v1.Launch
+	22, // 19: batchd.v1.StopOrder.outcome:type_name -> batchd.v1.Outcome
+	3,  // 20: batchd.v1.TaskOrder.start:type_name -> batchd.v1.Program
+	22, // 21: batchd.v1.TaskReply.outcome:type_name -> batchd.v1.Outcome
+	7,  // 22: batchd.v1.SupervisorEvent.part:type_name -> batchd.v1.PartState
+	16, // 23: batchd.v1.SupervisorEvent.reply:type_name -> batchd.v1.TaskReply
+	23, // 24: batchd.v1.SupervisorEvent.terms:type_name -> batchd.v1.LeaseTerms
+	19, // 25: batchd.v1.SupervisorRecord.snapshot:type_name -> batchd.v1.SupervisorSnapshot
+	7,  // 26: batchd.v1.SupervisorRecord.part:type_name -> batchd.v1.PartState
+	20, // 27: batchd.v1.SupervisorSnapshot.footprint:type_name -> batchd.v1.Footprint
+	7,  // 28: batchd.v1.SupervisorSnapshot.parts:type_name -> batchd.v1.PartState
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_supervisor_proto_init() }
@@ -1973,17 +2060,19 @@ func file_supervisor_proto_init() {
 	}
 	file_cluster_proto_init()
 	file_job_proto_init()
+	file_lease_proto_init()
 	file_node_proto_init()
 	file_supervisor_proto_msgTypes[11].OneofWrappers = []any{
 		(*SupervisorOrder_Start)(nil),
 		(*SupervisorOrder_Stop)(nil),
 		(*SupervisorOrder_Signal)(nil),
 		(*SupervisorOrder_WalltimeNs)(nil),
-		(*SupervisorOrder_Frozen)(nil),
+		(*SupervisorOrder_Suspension)(nil),
 		(*SupervisorOrder_Note)(nil),
 		(*SupervisorOrder_Forget)(nil),
 		(*SupervisorOrder_Task)(nil),
 		(*SupervisorOrder_Capacity)(nil),
+		(*SupervisorOrder_Renewal)(nil),
 	}
 	file_supervisor_proto_msgTypes[15].OneofWrappers = []any{
 		(*TaskOrder_Start)(nil),
@@ -1997,6 +2086,7 @@ func file_supervisor_proto_init() {
 	file_supervisor_proto_msgTypes[17].OneofWrappers = []any{
 		(*SupervisorEvent_Part)(nil),
 		(*SupervisorEvent_Reply)(nil),
+		(*SupervisorEvent_Terms)(nil),
 	}
 	file_supervisor_proto_msgTypes[18].OneofWrappers = []any{
 		(*SupervisorRecord_Snapshot)(nil),

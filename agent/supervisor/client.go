@@ -110,14 +110,10 @@ func (c *Client) SetWalltime(placement uint64, limit time.Duration) {
 	c.link.send(&api.SupervisorOrder{Placement: placement, Order: &api.SupervisorOrder_WalltimeNs{WalltimeNs: int64(limit)}})
 }
 
-// Freeze halts a part's processes and its walltime.
-func (c *Client) Freeze(placement uint64) { c.setFrozen(placement, true) }
-
-// Thaw undoes Freeze.
-func (c *Client) Thaw(placement uint64) { c.setFrozen(placement, false) }
-
-func (c *Client) setFrozen(placement uint64, frozen bool) {
-	c.link.send(&api.SupervisorOrder{Placement: placement, Order: &api.SupervisorOrder_Frozen{Frozen: frozen}})
+// Suspend halts a part's processes and its walltime. Once all have halted, it lends
+// their cores and reports the part frozen with that number. Zero resumes the part.
+func (c *Client) Suspend(placement uint64, suspension uint32) {
+	c.link.send(&api.SupervisorOrder{Placement: placement, Order: &api.SupervisorOrder_Suspension{Suspension: suspension}})
 }
 
 // SetNote replaces the agent's note on a part, ended or not. The note is on disk

@@ -103,7 +103,7 @@ func TestUsageIsEachJobsOwn(t *testing.T) {
 func TestFreeze(t *testing.T) {
 	eachContainment(t, func(r *rig) {
 		freeze := func(placement uint64) {
-			r.Freeze(placement)
+			r.Suspend(placement, 1)
 			r.await(placement, "frozen", func(s *api.PartState) bool { return s.Frozen })
 		}
 		r.Start(1, r.spec(), r.launch("trap 'echo >term' TERM; while :; do echo >>ticks; sleep 0.01; done"))
@@ -119,9 +119,9 @@ func TestFreeze(t *testing.T) {
 		r.expect("ticks", ticks)
 		r.expect("late", "")
 		r.SetWalltime(2, 0)
-		r.Thaw(2)
+		r.Suspend(2, 0)
 		r.exited(2, 0)
-		r.Thaw(1)
+		r.Suspend(1, 0)
 		r.until("the job runs again", func() bool { return r.read("ticks") != ticks })
 		freeze(1)
 		r.Stop(1)

@@ -132,8 +132,8 @@ func (p *part) obey(order *api.SupervisorOrder, from *link) {
 	case *api.SupervisorOrder_WalltimeNs:
 		p.walltime.limit = time.Duration(o.WalltimeNs)
 		p.watchWalltime()
-	case *api.SupervisorOrder_Frozen:
-		p.setFrozen(o.Frozen)
+	case *api.SupervisorOrder_Suspension:
+		p.setFrozen(o.Suspension != 0)
 	case *api.SupervisorOrder_Note:
 		p.note = o.Note
 		p.saveNote()

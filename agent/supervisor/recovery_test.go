@@ -52,7 +52,7 @@ func TestSuccessorKillsWhatWasLeft(t *testing.T) {
 		r.exited(1, 5)
 		r.ready(3)
 		ours, theirs, before := r.pid("daemon"), other.pid("daemon"), r.footprint()
-		r.Freeze(2)
+		r.Suspend(2, 1)
 		r.await(2, "frozen", func(s *api.PartState) bool { return s.Frozen && s.Report.StartedAtNs != 0 })
 		r.must(unix.Kill(r.PID(), unix.SIGKILL))
 		for range r.Updates() {
