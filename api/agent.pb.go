@@ -182,6 +182,7 @@ type Delivery struct {
 	Done        bool `protobuf:"varint,3,opt,name=done" json:"done,omitempty"`
 	// Why the stream stays in the spool.
 	Failure       string `protobuf:"bytes,4,opt,name=failure" json:"failure,omitempty"`
+	SpooledBytes  int64  `protobuf:"varint,5,opt,name=spooled_bytes,json=spooledBytes" json:"spooled_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -244,6 +245,13 @@ func (x *Delivery) GetFailure() string {
 	return ""
 }
 
+func (x *Delivery) GetSpooledBytes() int64 {
+	if x != nil {
+		return x.SpooledBytes
+	}
+	return 0
+}
+
 var File_agent_proto protoreflect.FileDescriptor
 
 const file_agent_proto_rawDesc = "" +
@@ -259,13 +267,14 @@ const file_agent_proto_rawDesc = "" +
 	"\tHookFacts\x12\x15\n" +
 	"\x06pbs_id\x18\x01 \x01(\tR\x05pbsId\x12\x1c\n" +
 	"\trequested\x18\x02 \x01(\tR\trequested\x12\x12\n" +
-	"\x04rank\x18\x03 \x01(\rR\x04rank\"|\n" +
+	"\x04rank\x18\x03 \x01(\rR\x04rank\"\xa1\x01\n" +
 	"\bDelivery\x12\x1f\n" +
 	"\vsize_before\x18\x01 \x01(\x03R\n" +
 	"sizeBefore\x12!\n" +
 	"\fin_directory\x18\x02 \x01(\bR\vinDirectory\x12\x12\n" +
 	"\x04done\x18\x03 \x01(\bR\x04done\x12\x18\n" +
-	"\afailure\x18\x04 \x01(\tR\afailureB%Z\x1cgithub.com/batchd/batchd/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\afailure\x18\x04 \x01(\tR\afailure\x12#\n" +
+	"\rspooled_bytes\x18\x05 \x01(\x03R\fspooledBytesB%Z\x1cgithub.com/batchd/batchd/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_agent_proto_rawDescOnce sync.Once

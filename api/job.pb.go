@@ -877,8 +877,10 @@ type JobSpec struct {
 	// The job runs only inside this reservation.
 	Reservation string `protobuf:"bytes,28,opt,name=reservation" json:"reservation,omitempty"`
 	// An operator's override: above zero the job goes before all others, below zero after them.
-	Boost int32  `protobuf:"zigzag32,29,opt,name=boost" json:"boost,omitempty"`
-	User  string `protobuf:"bytes,32,opt,name=user" json:"user,omitempty"`
+	Boost int32 `protobuf:"zigzag32,29,opt,name=boost" json:"boost,omitempty"`
+	// PBS's -j eo: the default name of the joined output is that of the errors.
+	JoinToError bool   `protobuf:"varint,31,opt,name=join_to_error,json=joinToError" json:"join_to_error,omitempty"`
+	User        string `protobuf:"bytes,32,opt,name=user" json:"user,omitempty"`
 	// The daemon that vouched for the user, as role/name.
 	SubmitHost string `protobuf:"bytes,33,opt,name=submit_host,json=submitHost" json:"submit_host,omitempty"`
 	// The job may run although user is root or a system account.
@@ -1129,6 +1131,13 @@ func (x *JobSpec) GetBoost() int32 {
 	return 0
 }
 
+func (x *JobSpec) GetJoinToError() bool {
+	if x != nil {
+		return x.JoinToError
+	}
+	return false
+}
+
 func (x *JobSpec) GetUser() string {
 	if x != nil {
 		return x.User
@@ -1358,8 +1367,11 @@ type Location struct {
 	Host string `protobuf:"bytes,1,opt,name=host" json:"host,omitempty"`
 	Path string `protobuf:"bytes,2,opt,name=path" json:"path,omitempty"`
 	// The file is in the node's spool, because wanted could not be opened.
-	Spooled       bool   `protobuf:"varint,3,opt,name=spooled" json:"spooled,omitempty"`
-	Wanted        string `protobuf:"bytes,4,opt,name=wanted" json:"wanted,omitempty"`
+	Spooled bool   `protobuf:"varint,3,opt,name=spooled" json:"spooled,omitempty"`
+	Wanted  string `protobuf:"bytes,4,opt,name=wanted" json:"wanted,omitempty"`
+	// Where in the file the attempt's bytes begin, and how many they are if they were delivered there.
+	Offset        int64  `protobuf:"varint,5,opt,name=offset" json:"offset,omitempty"`
+	Length        *int64 `protobuf:"varint,6,opt,name=length" json:"length,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1422,6 +1434,81 @@ func (x *Location) GetWanted() string {
 	return ""
 }
 
+func (x *Location) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *Location) GetLength() int64 {
+	if x != nil && x.Length != nil {
+		return *x.Length
+	}
+	return 0
+}
+
+// AttemptOutput is where one attempt wrote.
+type AttemptOutput struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Attempt       uint32                 `protobuf:"varint,1,opt,name=attempt" json:"attempt,omitempty"`
+	Output        *Location              `protobuf:"bytes,2,opt,name=output" json:"output,omitempty"`
+	Error         *Location              `protobuf:"bytes,3,opt,name=error" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AttemptOutput) Reset() {
+	*x = AttemptOutput{}
+	mi := &file_job_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AttemptOutput) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AttemptOutput) ProtoMessage() {}
+
+func (x *AttemptOutput) ProtoReflect() protoreflect.Message {
+	mi := &file_job_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AttemptOutput.ProtoReflect.Descriptor instead.
+func (*AttemptOutput) Descriptor() ([]byte, []int) {
+	return file_job_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *AttemptOutput) GetAttempt() uint32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *AttemptOutput) GetOutput() *Location {
+	if x != nil {
+		return x.Output
+	}
+	return nil
+}
+
+func (x *AttemptOutput) GetError() *Location {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
 // Outcome is how a part ended.
 type Outcome struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -1443,7 +1530,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_job_proto_msgTypes[11]
+	mi := &file_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1455,7 +1542,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[11]
+	mi := &file_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1468,7 +1555,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{11}
+	return file_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Outcome) GetEnding() Ending {
@@ -1581,7 +1668,7 @@ type Run struct {
 
 func (x *Run) Reset() {
 	*x = Run{}
-	mi := &file_job_proto_msgTypes[12]
+	mi := &file_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1593,7 +1680,7 @@ func (x *Run) String() string {
 func (*Run) ProtoMessage() {}
 
 func (x *Run) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[12]
+	mi := &file_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1606,7 +1693,7 @@ func (x *Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Run.ProtoReflect.Descriptor instead.
 func (*Run) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{12}
+	return file_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Run) GetPlacement() uint64 {
@@ -1795,7 +1882,7 @@ type Span struct {
 
 func (x *Span) Reset() {
 	*x = Span{}
-	mi := &file_job_proto_msgTypes[13]
+	mi := &file_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1807,7 +1894,7 @@ func (x *Span) String() string {
 func (*Span) ProtoMessage() {}
 
 func (x *Span) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[13]
+	mi := &file_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1820,7 +1907,7 @@ func (x *Span) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Span.ProtoReflect.Descriptor instead.
 func (*Span) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{13}
+	return file_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Span) GetFirst() uint32 {
@@ -1861,7 +1948,7 @@ type Array struct {
 
 func (x *Array) Reset() {
 	*x = Array{}
-	mi := &file_job_proto_msgTypes[14]
+	mi := &file_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1873,7 +1960,7 @@ func (x *Array) String() string {
 func (*Array) ProtoMessage() {}
 
 func (x *Array) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[14]
+	mi := &file_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1886,7 +1973,7 @@ func (x *Array) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Array.ProtoReflect.Descriptor instead.
 func (*Array) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{14}
+	return file_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Array) GetPendingSpans() []*Span {
@@ -1994,7 +2081,7 @@ type StartFailure struct {
 
 func (x *StartFailure) Reset() {
 	*x = StartFailure{}
-	mi := &file_job_proto_msgTypes[15]
+	mi := &file_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2006,7 +2093,7 @@ func (x *StartFailure) String() string {
 func (*StartFailure) ProtoMessage() {}
 
 func (x *StartFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[15]
+	mi := &file_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2019,7 +2106,7 @@ func (x *StartFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartFailure.ProtoReflect.Descriptor instead.
 func (*StartFailure) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{15}
+	return file_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *StartFailure) GetNode() string {
@@ -2086,14 +2173,16 @@ type Job struct {
 	// Waiting counts from here: the submission, or the end of a hold, dependency or start time.
 	EligibleAtNs int64 `protobuf:"varint,24,opt,name=eligible_at_ns,json=eligibleAtNs" json:"eligible_at_ns,omitempty"`
 	// Room that preemption is clearing for the job, and that nothing else may take.
-	Claim         []*Part `protobuf:"bytes,25,rep,name=claim" json:"claim,omitempty"`
+	Claim []*Part `protobuf:"bytes,25,rep,name=claim" json:"claim,omitempty"`
+	// Of the attempts before that of run: the first and the most recent.
+	EarlierOutput []*AttemptOutput `protobuf:"bytes,30,rep,name=earlier_output,json=earlierOutput" json:"earlier_output,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_job_proto_msgTypes[16]
+	mi := &file_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2105,7 +2194,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[16]
+	mi := &file_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2118,7 +2207,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{16}
+	return file_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Job) GetNumber() uint64 {
@@ -2296,6 +2385,13 @@ func (x *Job) GetClaim() []*Part {
 	return nil
 }
 
+func (x *Job) GetEarlierOutput() []*AttemptOutput {
+	if x != nil {
+		return x.EarlierOutput
+	}
+	return nil
+}
+
 // Blob is a script or an environment, stored once for each content.
 type Blob struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2307,7 +2403,7 @@ type Blob struct {
 
 func (x *Blob) Reset() {
 	*x = Blob{}
-	mi := &file_job_proto_msgTypes[17]
+	mi := &file_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2319,7 +2415,7 @@ func (x *Blob) String() string {
 func (*Blob) ProtoMessage() {}
 
 func (x *Blob) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[17]
+	mi := &file_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2332,7 +2428,7 @@ func (x *Blob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blob.ProtoReflect.Descriptor instead.
 func (*Blob) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{17}
+	return file_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Blob) GetHash() []byte {
@@ -2396,7 +2492,7 @@ const file_job_proto_rawDesc = "" +
 	"\aStaging\x12\x1b\n" +
 	"\tnode_path\x18\x01 \x01(\tR\bnodePath\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x1b\n" +
-	"\thost_path\x18\x03 \x01(\tR\bhostPath\"\xdf\b\n" +
+	"\thost_path\x18\x03 \x01(\tR\bhostPath\"\x83\t\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x12\x18\n" +
@@ -2430,7 +2526,8 @@ const file_job_proto_rawDesc = "" +
 	"\x05group\x18\x1a \x01(\tR\x05group\x12\x10\n" +
 	"\x03qos\x18\x1b \x01(\tR\x03qos\x12 \n" +
 	"\vreservation\x18\x1c \x01(\tR\vreservation\x12\x14\n" +
-	"\x05boost\x18\x1d \x01(\x11R\x05boost\x12\x12\n" +
+	"\x05boost\x18\x1d \x01(\x11R\x05boost\x12\"\n" +
+	"\rjoin_to_error\x18\x1f \x01(\bR\vjoinToError\x12\x12\n" +
 	"\x04user\x18  \x01(\tR\x04user\x12\x1f\n" +
 	"\vsubmit_host\x18! \x01(\tR\n" +
 	"submitHost\x12%\n" +
@@ -2455,12 +2552,18 @@ const file_job_proto_rawDesc = "" +
 	"\vomp_threads\x18\x06 \x01(\rR\n" +
 	"ompThreads\x12\x1f\n" +
 	"\vsingle_user\x18\a \x01(\bR\n" +
-	"singleUser\"d\n" +
+	"singleUser\"\x9b\x01\n" +
 	"\bLocation\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x18\n" +
 	"\aspooled\x18\x03 \x01(\bR\aspooled\x12\x16\n" +
-	"\x06wanted\x18\x04 \x01(\tR\x06wanted\"\xa8\x02\n" +
+	"\x06wanted\x18\x04 \x01(\tR\x06wanted\x12\x16\n" +
+	"\x06offset\x18\x05 \x01(\x03R\x06offset\x12\x1d\n" +
+	"\x06length\x18\x06 \x01(\x03B\x05\xaa\x01\x02\b\x01R\x06length\"\x81\x01\n" +
+	"\rAttemptOutput\x12\x18\n" +
+	"\aattempt\x18\x01 \x01(\rR\aattempt\x12+\n" +
+	"\x06output\x18\x02 \x01(\v2\x13.batchd.v1.LocationR\x06output\x12)\n" +
+	"\x05error\x18\x03 \x01(\v2\x13.batchd.v1.LocationR\x05error\"\xa8\x02\n" +
 	"\aOutcome\x12)\n" +
 	"\x06ending\x18\x01 \x01(\x0e2\x11.batchd.v1.EndingR\x06ending\x12\"\n" +
 	"\texit_code\x18\x02 \x01(\x05B\x05\xaa\x01\x02\b\x01R\bexitCode\x12\x16\n" +
@@ -2524,7 +2627,7 @@ const file_job_proto_rawDesc = "" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
 	"\tplacement\x18\x03 \x01(\x04R\tplacement\x12\x19\n" +
-	"\buntil_ns\x18\x04 \x01(\x03R\auntilNs\"\xf7\x06\n" +
+	"\buntil_ns\x18\x04 \x01(\x03R\auntilNs\"\xb8\a\n" +
 	"\x03Job\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x1b\n" +
 	"\x05index\x18\x02 \x01(\rB\x05\xaa\x01\x02\b\x01R\x05index\x12&\n" +
@@ -2551,7 +2654,8 @@ const file_job_proto_rawDesc = "" +
 	"\x13start_failure_count\x18\x16 \x01(\rR\x11startFailureCount\x12%\n" +
 	"\x0ehistory_number\x18\x17 \x01(\x04R\rhistoryNumber\x12$\n" +
 	"\x0eeligible_at_ns\x18\x18 \x01(\x03R\feligibleAtNs\x12%\n" +
-	"\x05claim\x18\x19 \x03(\v2\x0f.batchd.v1.PartR\x05claim\".\n" +
+	"\x05claim\x18\x19 \x03(\v2\x0f.batchd.v1.PartR\x05claim\x12?\n" +
+	"\x0eearlier_output\x18\x1e \x03(\v2\x18.batchd.v1.AttemptOutputR\rearlierOutput\".\n" +
 	"\x04Blob\x12\x12\n" +
 	"\x04hash\x18\x01 \x01(\fR\x04hash\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data*R\n" +
@@ -2603,31 +2707,32 @@ func file_job_proto_rawDescGZIP() []byte {
 }
 
 var file_job_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_job_proto_goTypes = []any{
-	(Arrangement)(0),     // 0: batchd.v1.Arrangement
-	(Condition)(0),       // 1: batchd.v1.Condition
-	(JobState)(0),        // 2: batchd.v1.JobState
-	(Ending)(0),          // 3: batchd.v1.Ending
-	(Stop)(0),            // 4: batchd.v1.Stop
-	(*Chunk)(nil),        // 5: batchd.v1.Chunk
-	(*Resources)(nil),    // 6: batchd.v1.Resources
-	(*IndexRange)(nil),   // 7: batchd.v1.IndexRange
-	(*ArraySpec)(nil),    // 8: batchd.v1.ArraySpec
-	(*JobRef)(nil),       // 9: batchd.v1.JobRef
-	(*Dependency)(nil),   // 10: batchd.v1.Dependency
-	(*Staging)(nil),      // 11: batchd.v1.Staging
-	(*JobSpec)(nil),      // 12: batchd.v1.JobSpec
-	(*Event)(nil),        // 13: batchd.v1.Event
-	(*Part)(nil),         // 14: batchd.v1.Part
-	(*Location)(nil),     // 15: batchd.v1.Location
-	(*Outcome)(nil),      // 16: batchd.v1.Outcome
-	(*Run)(nil),          // 17: batchd.v1.Run
-	(*Span)(nil),         // 18: batchd.v1.Span
-	(*Array)(nil),        // 19: batchd.v1.Array
-	(*StartFailure)(nil), // 20: batchd.v1.StartFailure
-	(*Job)(nil),          // 21: batchd.v1.Job
-	(*Blob)(nil),         // 22: batchd.v1.Blob
+	(Arrangement)(0),      // 0: batchd.v1.Arrangement
+	(Condition)(0),        // 1: batchd.v1.Condition
+	(JobState)(0),         // 2: batchd.v1.JobState
+	(Ending)(0),           // 3: batchd.v1.Ending
+	(Stop)(0),             // 4: batchd.v1.Stop
+	(*Chunk)(nil),         // 5: batchd.v1.Chunk
+	(*Resources)(nil),     // 6: batchd.v1.Resources
+	(*IndexRange)(nil),    // 7: batchd.v1.IndexRange
+	(*ArraySpec)(nil),     // 8: batchd.v1.ArraySpec
+	(*JobRef)(nil),        // 9: batchd.v1.JobRef
+	(*Dependency)(nil),    // 10: batchd.v1.Dependency
+	(*Staging)(nil),       // 11: batchd.v1.Staging
+	(*JobSpec)(nil),       // 12: batchd.v1.JobSpec
+	(*Event)(nil),         // 13: batchd.v1.Event
+	(*Part)(nil),          // 14: batchd.v1.Part
+	(*Location)(nil),      // 15: batchd.v1.Location
+	(*AttemptOutput)(nil), // 16: batchd.v1.AttemptOutput
+	(*Outcome)(nil),       // 17: batchd.v1.Outcome
+	(*Run)(nil),           // 18: batchd.v1.Run
+	(*Span)(nil),          // 19: batchd.v1.Span
+	(*Array)(nil),         // 20: batchd.v1.Array
+	(*StartFailure)(nil),  // 21: batchd.v1.StartFailure
+	(*Job)(nil),           // 22: batchd.v1.Job
+	(*Blob)(nil),          // 23: batchd.v1.Blob
 }
 var file_job_proto_depIdxs = []int32{
 	5,  // 0: batchd.v1.Resources.chunks:type_name -> batchd.v1.Chunk
@@ -2641,27 +2746,30 @@ var file_job_proto_depIdxs = []int32{
 	11, // 8: batchd.v1.JobSpec.stage_in:type_name -> batchd.v1.Staging
 	11, // 9: batchd.v1.JobSpec.stage_out:type_name -> batchd.v1.Staging
 	2,  // 10: batchd.v1.Event.state:type_name -> batchd.v1.JobState
-	3,  // 11: batchd.v1.Outcome.ending:type_name -> batchd.v1.Ending
-	14, // 12: batchd.v1.Run.parts:type_name -> batchd.v1.Part
-	4,  // 13: batchd.v1.Run.stop:type_name -> batchd.v1.Stop
-	16, // 14: batchd.v1.Run.outcome:type_name -> batchd.v1.Outcome
-	15, // 15: batchd.v1.Run.output:type_name -> batchd.v1.Location
-	15, // 16: batchd.v1.Run.error:type_name -> batchd.v1.Location
-	18, // 17: batchd.v1.Array.pending_spans:type_name -> batchd.v1.Span
-	18, // 18: batchd.v1.Array.held_spans:type_name -> batchd.v1.Span
-	18, // 19: batchd.v1.Array.cancelled_spans:type_name -> batchd.v1.Span
-	12, // 20: batchd.v1.Job.spec:type_name -> batchd.v1.JobSpec
-	2,  // 21: batchd.v1.Job.state:type_name -> batchd.v1.JobState
-	17, // 22: batchd.v1.Job.run:type_name -> batchd.v1.Run
-	19, // 23: batchd.v1.Job.array:type_name -> batchd.v1.Array
-	13, // 24: batchd.v1.Job.events:type_name -> batchd.v1.Event
-	20, // 25: batchd.v1.Job.start_failures:type_name -> batchd.v1.StartFailure
-	14, // 26: batchd.v1.Job.claim:type_name -> batchd.v1.Part
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	15, // 11: batchd.v1.AttemptOutput.output:type_name -> batchd.v1.Location
+	15, // 12: batchd.v1.AttemptOutput.error:type_name -> batchd.v1.Location
+	3,  // 13: batchd.v1.Outcome.ending:type_name -> batchd.v1.Ending
+	14, // 14: batchd.v1.Run.parts:type_name -> batchd.v1.Part
+	4,  // 15: batchd.v1.Run.stop:type_name -> batchd.v1.Stop
+	17, // 16: batchd.v1.Run.outcome:type_name -> batchd.v1.Outcome
+	15, // 17: batchd.v1.Run.output:type_name -> batchd.v1.Location
+	15, // 18: batchd.v1.Run.error:type_name -> batchd.v1.Location
+	19, // 19: batchd.v1.Array.pending_spans:type_name -> batchd.v1.Span
+	19, // 20: batchd.v1.Array.held_spans:type_name -> batchd.v1.Span
+	19, // 21: batchd.v1.Array.cancelled_spans:type_name -> batchd.v1.Span
+	12, // 22: batchd.v1.Job.spec:type_name -> batchd.v1.JobSpec
+	2,  // 23: batchd.v1.Job.state:type_name -> batchd.v1.JobState
+	18, // 24: batchd.v1.Job.run:type_name -> batchd.v1.Run
+	20, // 25: batchd.v1.Job.array:type_name -> batchd.v1.Array
+	13, // 26: batchd.v1.Job.events:type_name -> batchd.v1.Event
+	21, // 27: batchd.v1.Job.start_failures:type_name -> batchd.v1.StartFailure
+	14, // 28: batchd.v1.Job.claim:type_name -> batchd.v1.Part
+	16, // 29: batchd.v1.Job.earlier_output:type_name -> batchd.v1.AttemptOutput
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_job_proto_init() }
@@ -2675,7 +2783,7 @@ func file_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_proto_rawDesc), len(file_job_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

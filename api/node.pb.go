@@ -301,7 +301,9 @@ type Health struct {
 	// Grows with each change, across restarts too, so that the newest word wins.
 	Sequence int64 `protobuf:"varint,1,opt,name=sequence" json:"sequence,omitempty"`
 	// Why the node is busy. Empty when it is not.
-	Busy          string `protobuf:"bytes,2,opt,name=busy" json:"busy,omitempty"`
+	Busy string `protobuf:"bytes,2,opt,name=busy" json:"busy,omitempty"`
+	// The cause is processes that cannot be killed, which seldom passes by itself.
+	Quarantined   bool `protobuf:"varint,3,opt,name=quarantined" json:"quarantined,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -348,6 +350,13 @@ func (x *Health) GetBusy() string {
 		return x.Busy
 	}
 	return ""
+}
+
+func (x *Health) GetQuarantined() bool {
+	if x != nil {
+		return x.Quarantined
+	}
+	return false
 }
 
 // Standing is a node's record with one user, kept from a failed start on.
@@ -752,10 +761,11 @@ const file_node_proto_rawDesc = "" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12 \n" +
 	"\vcontainment\x18\x03 \x01(\tR\vcontainment\x12\x18\n" +
 	"\aversion\x18\x04 \x01(\tR\aversion\x12\x17\n" +
-	"\aboot_id\x18\x05 \x01(\tR\x06bootId\"8\n" +
+	"\aboot_id\x18\x05 \x01(\tR\x06bootId\"Z\n" +
 	"\x06Health\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x03R\bsequence\x12\x12\n" +
-	"\x04busy\x18\x02 \x01(\tR\x04busy\"\xb2\x01\n" +
+	"\x04busy\x18\x02 \x01(\tR\x04busy\x12 \n" +
+	"\vquarantined\x18\x03 \x01(\bR\vquarantined\"\xb2\x01\n" +
 	"\bStanding\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12!\n" +
 	"\flast_started\x18\x02 \x01(\x04R\vlastStarted\x12\x18\n" +
