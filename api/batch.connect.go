@@ -37,6 +37,8 @@ const (
 	BatchAlterJobProcedure = "/batchd.v1.Batch/AlterJob"
 	// BatchExplainJobProcedure is the procedure name of the Batch's ExplainJob RPC.
 	BatchExplainJobProcedure = "/batchd.v1.Batch/ExplainJob"
+	// BatchGetSiteProcedure is the procedure name of the Batch's GetSite RPC.
+	BatchGetSiteProcedure = "/batchd.v1.Batch/GetSite"
 	// BatchListNodesProcedure is the procedure name of the Batch's ListNodes RPC.
 	BatchListNodesProcedure = "/batchd.v1.Batch/ListNodes"
 	// BatchControlNodesProcedure is the procedure name of the Batch's ControlNodes RPC.
@@ -117,6 +119,13 @@ var (
 			StreamType: connect.StreamTypeUnary,
 			Schema:     File_batch_proto.Services().ByName("Batch").Methods().ByName("ExplainJob"),
 			Procedure:  BatchExplainJobProcedure,
+		}
+	})
+	batchGetSiteSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     File_batch_proto.Services().ByName("Batch").Methods().ByName("GetSite"),
+			Procedure:  BatchGetSiteProcedure,
 		}
 	})
 	batchListNodesSpec = sync.OnceValue(func() connect.Spec {
@@ -236,6 +245,7 @@ type BatchClient interface {
 	ControlJobs(context.Context, *ControlJobsRequest) (*ControlJobsResponse, error)
 	AlterJob(context.Context, *AlterJobRequest) (*AlterJobResponse, error)
 	ExplainJob(context.Context, *ExplainJobRequest) (*Explanation, error)
+	GetSite(context.Context, *GetSiteRequest) (*Site, error)
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
 	ControlNodes(context.Context, *ControlNodesRequest) (*ControlNodesResponse, error)
 	ListQueues(context.Context, *ListQueuesRequest) (*ListQueuesResponse, error)
@@ -309,6 +319,7 @@ type BatchHandler interface {
 	ControlJobs(context.Context, *ControlJobsRequest) (*ControlJobsResponse, error)
 	AlterJob(context.Context, *AlterJobRequest) (*AlterJobResponse, error)
 	ExplainJob(context.Context, *ExplainJobRequest) (*Explanation, error)
+	GetSite(context.Context, *GetSiteRequest) (*Site, error)
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
 	ControlNodes(context.Context, *ControlNodesRequest) (*ControlNodesResponse, error)
 	ListQueues(context.Context, *ListQueuesRequest) (*ListQueuesResponse, error)
@@ -337,6 +348,7 @@ func RegisterBatchHandler(server *connect.Server, svc BatchHandler) {
 		connect.Method{Spec: batchControlJobsSpec(), Handler: adapter.controlJobs},
 		connect.Method{Spec: batchAlterJobSpec(), Handler: adapter.alterJob},
 		connect.Method{Spec: batchExplainJobSpec(), Handler: adapter.explainJob},
+		connect.Method{Spec: batchGetSiteSpec(), Handler: adapter.getSite},
 		connect.Method{Spec: batchListNodesSpec(), Handler: adapter.listNodes},
 		connect.Method{Spec: batchControlNodesSpec(), Handler: adapter.controlNodes},
 		connect.Method{Spec: batchListQueuesSpec(), Handler: adapter.listQueues},
@@ -414,6 +426,10 @@ func (UnimplementedBatchHandler) AlterJob(context.Context, *AlterJobRequest) (*A
 
 func (UnimplementedBatchHandler) ExplainJob(context.Context, *ExplainJobRequest) (*Explanation, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Batch.ExplainJob is not implemented")
+}
+
+func (UnimplementedBatchHandler) GetSite(context.Context, *GetSiteRequest) (*Site, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Batch.GetSite is not implemented")
 }
 
 func (UnimplementedBatchHandler) ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error) {
@@ -531,6 +547,14 @@ func (c *batchClient) AlterJob(ctx context.Context, req *AlterJobRequest) (*Alte
 func (c *batchClient) ExplainJob(ctx context.Context, req *ExplainJobRequest) (*Explanation, error) {
 	var res Explanation
 	if err := c.client.CallUnary(ctx, batchExplainJobSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *batchClient) GetSite(ctx context.Context, req *GetSiteRequest) (*Site, error) {
+	var res Site
+	if err := c.client.CallUnary(ctx, batchGetSiteSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -728,6 +752,18 @@ func (h batchHandler) explainJob(ctx context.Context, _ connect.Spec, stream con
 		return err
 	}
 	res, err := h.svc.ExplainJob(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h batchHandler) getSite(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req GetSiteRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.GetSite(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -211,6 +211,7 @@ type SubmitResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Number        uint64                 `protobuf:"varint,1,opt,name=number" json:"number,omitempty"`
 	Warnings      []string               `protobuf:"bytes,2,rep,name=warnings" json:"warnings,omitempty"`
+	Site          *Site                  `protobuf:"bytes,3,opt,name=site" json:"site,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -259,6 +260,105 @@ func (x *SubmitResponse) GetWarnings() []string {
 	return nil
 }
 
+func (x *SubmitResponse) GetSite() *Site {
+	if x != nil {
+		return x.Site
+	}
+	return nil
+}
+
+// Site is what Torque's and Maui's commands need to spell an answer. It comes
+// with the answers that they ask for most, which saves them a call.
+type Site struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The cluster's name, which ends every PBS job ID.
+	Name string `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	// The policy's dialect is PBS Pro's.
+	PbsPro        bool `protobuf:"varint,2,opt,name=pbs_pro,json=pbsPro" json:"pbs_pro,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Site) Reset() {
+	*x = Site{}
+	mi := &file_batch_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Site) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Site) ProtoMessage() {}
+
+func (x *Site) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Site.ProtoReflect.Descriptor instead.
+func (*Site) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Site) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Site) GetPbsPro() bool {
+	if x != nil {
+		return x.PbsPro
+	}
+	return false
+}
+
+type GetSiteRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetSiteRequest) Reset() {
+	*x = GetSiteRequest{}
+	mi := &file_batch_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetSiteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetSiteRequest) ProtoMessage() {}
+
+func (x *GetSiteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetSiteRequest.ProtoReflect.Descriptor instead.
+func (*GetSiteRequest) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{3}
+}
+
 type GetJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 42 or 42[7].
@@ -271,7 +371,7 @@ type GetJobRequest struct {
 
 func (x *GetJobRequest) Reset() {
 	*x = GetJobRequest{}
-	mi := &file_batch_proto_msgTypes[2]
+	mi := &file_batch_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -283,7 +383,7 @@ func (x *GetJobRequest) String() string {
 func (*GetJobRequest) ProtoMessage() {}
 
 func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[2]
+	mi := &file_batch_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -296,7 +396,7 @@ func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobRequest.ProtoReflect.Descriptor instead.
 func (*GetJobRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{2}
+	return file_batch_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *GetJobRequest) GetId() string {
@@ -324,7 +424,7 @@ type GetJobResponse struct {
 
 func (x *GetJobResponse) Reset() {
 	*x = GetJobResponse{}
-	mi := &file_batch_proto_msgTypes[3]
+	mi := &file_batch_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -336,7 +436,7 @@ func (x *GetJobResponse) String() string {
 func (*GetJobResponse) ProtoMessage() {}
 
 func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[3]
+	mi := &file_batch_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -349,7 +449,7 @@ func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobResponse.ProtoReflect.Descriptor instead.
 func (*GetJobResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{3}
+	return file_batch_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GetJobResponse) GetJob() *Job {
@@ -388,7 +488,7 @@ type JobFilter struct {
 
 func (x *JobFilter) Reset() {
 	*x = JobFilter{}
-	mi := &file_batch_proto_msgTypes[4]
+	mi := &file_batch_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -400,7 +500,7 @@ func (x *JobFilter) String() string {
 func (*JobFilter) ProtoMessage() {}
 
 func (x *JobFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[4]
+	mi := &file_batch_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -413,7 +513,7 @@ func (x *JobFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobFilter.ProtoReflect.Descriptor instead.
 func (*JobFilter) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{4}
+	return file_batch_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *JobFilter) GetIds() []string {
@@ -457,7 +557,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_batch_proto_msgTypes[5]
+	mi := &file_batch_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -469,7 +569,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[5]
+	mi := &file_batch_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -482,7 +582,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{5}
+	return file_batch_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListJobsRequest) GetFilter() *JobFilter {
@@ -508,15 +608,17 @@ func (x *ListJobsRequest) GetMembers() bool {
 
 // JobPage holds jobs without their events. An empty page is a heartbeat.
 type JobPage struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Jobs          []*Job                 `protobuf:"bytes,1,rep,name=jobs" json:"jobs,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Jobs  []*Job                 `protobuf:"bytes,1,rep,name=jobs" json:"jobs,omitempty"`
+	// On each page of ListJobs.
+	Site          *Site `protobuf:"bytes,2,opt,name=site" json:"site,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobPage) Reset() {
 	*x = JobPage{}
-	mi := &file_batch_proto_msgTypes[6]
+	mi := &file_batch_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -528,7 +630,7 @@ func (x *JobPage) String() string {
 func (*JobPage) ProtoMessage() {}
 
 func (x *JobPage) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[6]
+	mi := &file_batch_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -541,12 +643,19 @@ func (x *JobPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobPage.ProtoReflect.Descriptor instead.
 func (*JobPage) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{6}
+	return file_batch_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *JobPage) GetJobs() []*Job {
 	if x != nil {
 		return x.Jobs
+	}
+	return nil
+}
+
+func (x *JobPage) GetSite() *Site {
+	if x != nil {
+		return x.Site
 	}
 	return nil
 }
@@ -561,7 +670,7 @@ type WatchJobsRequest struct {
 
 func (x *WatchJobsRequest) Reset() {
 	*x = WatchJobsRequest{}
-	mi := &file_batch_proto_msgTypes[7]
+	mi := &file_batch_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -573,7 +682,7 @@ func (x *WatchJobsRequest) String() string {
 func (*WatchJobsRequest) ProtoMessage() {}
 
 func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[7]
+	mi := &file_batch_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -586,7 +695,7 @@ func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobsRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobsRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{7}
+	return file_batch_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *WatchJobsRequest) GetIds() []string {
@@ -609,7 +718,7 @@ type ControlJobsRequest struct {
 
 func (x *ControlJobsRequest) Reset() {
 	*x = ControlJobsRequest{}
-	mi := &file_batch_proto_msgTypes[8]
+	mi := &file_batch_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -621,7 +730,7 @@ func (x *ControlJobsRequest) String() string {
 func (*ControlJobsRequest) ProtoMessage() {}
 
 func (x *ControlJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[8]
+	mi := &file_batch_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -634,7 +743,7 @@ func (x *ControlJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ControlJobsRequest.ProtoReflect.Descriptor instead.
 func (*ControlJobsRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{8}
+	return file_batch_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ControlJobsRequest) GetKey() string {
@@ -677,7 +786,7 @@ type ControlJobsResponse struct {
 
 func (x *ControlJobsResponse) Reset() {
 	*x = ControlJobsResponse{}
-	mi := &file_batch_proto_msgTypes[9]
+	mi := &file_batch_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -689,7 +798,7 @@ func (x *ControlJobsResponse) String() string {
 func (*ControlJobsResponse) ProtoMessage() {}
 
 func (x *ControlJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[9]
+	mi := &file_batch_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -702,7 +811,7 @@ func (x *ControlJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ControlJobsResponse.ProtoReflect.Descriptor instead.
 func (*ControlJobsResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{9}
+	return file_batch_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ControlJobsResponse) GetCount() uint64 {
@@ -733,7 +842,7 @@ type AlterJobRequest struct {
 
 func (x *AlterJobRequest) Reset() {
 	*x = AlterJobRequest{}
-	mi := &file_batch_proto_msgTypes[10]
+	mi := &file_batch_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -745,7 +854,7 @@ func (x *AlterJobRequest) String() string {
 func (*AlterJobRequest) ProtoMessage() {}
 
 func (x *AlterJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[10]
+	mi := &file_batch_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -758,7 +867,7 @@ func (x *AlterJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AlterJobRequest.ProtoReflect.Descriptor instead.
 func (*AlterJobRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{10}
+	return file_batch_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *AlterJobRequest) GetKey() string {
@@ -798,7 +907,7 @@ type AlterJobResponse struct {
 
 func (x *AlterJobResponse) Reset() {
 	*x = AlterJobResponse{}
-	mi := &file_batch_proto_msgTypes[11]
+	mi := &file_batch_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -810,7 +919,7 @@ func (x *AlterJobResponse) String() string {
 func (*AlterJobResponse) ProtoMessage() {}
 
 func (x *AlterJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[11]
+	mi := &file_batch_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -823,7 +932,7 @@ func (x *AlterJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AlterJobResponse.ProtoReflect.Descriptor instead.
 func (*AlterJobResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{11}
+	return file_batch_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *AlterJobResponse) GetWarnings() []string {
@@ -842,7 +951,7 @@ type ExplainJobRequest struct {
 
 func (x *ExplainJobRequest) Reset() {
 	*x = ExplainJobRequest{}
-	mi := &file_batch_proto_msgTypes[12]
+	mi := &file_batch_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -854,7 +963,7 @@ func (x *ExplainJobRequest) String() string {
 func (*ExplainJobRequest) ProtoMessage() {}
 
 func (x *ExplainJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[12]
+	mi := &file_batch_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -867,7 +976,7 @@ func (x *ExplainJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainJobRequest.ProtoReflect.Descriptor instead.
 func (*ExplainJobRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{12}
+	return file_batch_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ExplainJobRequest) GetId() string {
@@ -904,7 +1013,7 @@ type Explanation struct {
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_batch_proto_msgTypes[13]
+	mi := &file_batch_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -916,7 +1025,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[13]
+	mi := &file_batch_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -929,7 +1038,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{13}
+	return file_batch_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Explanation) GetJob() *Job {
@@ -1021,7 +1130,7 @@ type PriorityPart struct {
 
 func (x *PriorityPart) Reset() {
 	*x = PriorityPart{}
-	mi := &file_batch_proto_msgTypes[14]
+	mi := &file_batch_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1033,7 +1142,7 @@ func (x *PriorityPart) String() string {
 func (*PriorityPart) ProtoMessage() {}
 
 func (x *PriorityPart) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[14]
+	mi := &file_batch_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1046,7 +1155,7 @@ func (x *PriorityPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PriorityPart.ProtoReflect.Descriptor instead.
 func (*PriorityPart) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{14}
+	return file_batch_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PriorityPart) GetName() string {
@@ -1078,7 +1187,7 @@ type ListSharesRequest struct {
 
 func (x *ListSharesRequest) Reset() {
 	*x = ListSharesRequest{}
-	mi := &file_batch_proto_msgTypes[15]
+	mi := &file_batch_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1090,7 +1199,7 @@ func (x *ListSharesRequest) String() string {
 func (*ListSharesRequest) ProtoMessage() {}
 
 func (x *ListSharesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[15]
+	mi := &file_batch_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1103,7 +1212,7 @@ func (x *ListSharesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSharesRequest.ProtoReflect.Descriptor instead.
 func (*ListSharesRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{15}
+	return file_batch_proto_rawDescGZIP(), []int{17}
 }
 
 type Share struct {
@@ -1129,7 +1238,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_batch_proto_msgTypes[16]
+	mi := &file_batch_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1141,7 +1250,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[16]
+	mi := &file_batch_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1154,7 +1263,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{16}
+	return file_batch_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Share) GetKind() string {
@@ -1243,7 +1352,7 @@ type ListSharesResponse struct {
 
 func (x *ListSharesResponse) Reset() {
 	*x = ListSharesResponse{}
-	mi := &file_batch_proto_msgTypes[17]
+	mi := &file_batch_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1255,7 +1364,7 @@ func (x *ListSharesResponse) String() string {
 func (*ListSharesResponse) ProtoMessage() {}
 
 func (x *ListSharesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[17]
+	mi := &file_batch_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1268,7 +1377,7 @@ func (x *ListSharesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSharesResponse.ProtoReflect.Descriptor instead.
 func (*ListSharesResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{17}
+	return file_batch_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListSharesResponse) GetShares() []*Share {
@@ -1290,7 +1399,7 @@ type CreateReservationRequest struct {
 
 func (x *CreateReservationRequest) Reset() {
 	*x = CreateReservationRequest{}
-	mi := &file_batch_proto_msgTypes[18]
+	mi := &file_batch_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1302,7 +1411,7 @@ func (x *CreateReservationRequest) String() string {
 func (*CreateReservationRequest) ProtoMessage() {}
 
 func (x *CreateReservationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[18]
+	mi := &file_batch_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1315,7 +1424,7 @@ func (x *CreateReservationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateReservationRequest.ProtoReflect.Descriptor instead.
 func (*CreateReservationRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{18}
+	return file_batch_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CreateReservationRequest) GetKey() string {
@@ -1349,7 +1458,7 @@ type CreateReservationResponse struct {
 
 func (x *CreateReservationResponse) Reset() {
 	*x = CreateReservationResponse{}
-	mi := &file_batch_proto_msgTypes[19]
+	mi := &file_batch_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1361,7 +1470,7 @@ func (x *CreateReservationResponse) String() string {
 func (*CreateReservationResponse) ProtoMessage() {}
 
 func (x *CreateReservationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[19]
+	mi := &file_batch_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1374,7 +1483,7 @@ func (x *CreateReservationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateReservationResponse.ProtoReflect.Descriptor instead.
 func (*CreateReservationResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{19}
+	return file_batch_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CreateReservationResponse) GetStatus() *ReservationStatus {
@@ -1405,7 +1514,7 @@ type ReservationStatus struct {
 
 func (x *ReservationStatus) Reset() {
 	*x = ReservationStatus{}
-	mi := &file_batch_proto_msgTypes[20]
+	mi := &file_batch_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1417,7 +1526,7 @@ func (x *ReservationStatus) String() string {
 func (*ReservationStatus) ProtoMessage() {}
 
 func (x *ReservationStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[20]
+	mi := &file_batch_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1430,7 +1539,7 @@ func (x *ReservationStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationStatus.ProtoReflect.Descriptor instead.
 func (*ReservationStatus) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{20}
+	return file_batch_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ReservationStatus) GetReservation() *Reservation {
@@ -1469,7 +1578,7 @@ type ListReservationsRequest struct {
 
 func (x *ListReservationsRequest) Reset() {
 	*x = ListReservationsRequest{}
-	mi := &file_batch_proto_msgTypes[21]
+	mi := &file_batch_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1481,7 +1590,7 @@ func (x *ListReservationsRequest) String() string {
 func (*ListReservationsRequest) ProtoMessage() {}
 
 func (x *ListReservationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[21]
+	mi := &file_batch_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1494,7 +1603,7 @@ func (x *ListReservationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReservationsRequest.ProtoReflect.Descriptor instead.
 func (*ListReservationsRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{21}
+	return file_batch_proto_rawDescGZIP(), []int{23}
 }
 
 type ListReservationsResponse struct {
@@ -1508,7 +1617,7 @@ type ListReservationsResponse struct {
 
 func (x *ListReservationsResponse) Reset() {
 	*x = ListReservationsResponse{}
-	mi := &file_batch_proto_msgTypes[22]
+	mi := &file_batch_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1520,7 +1629,7 @@ func (x *ListReservationsResponse) String() string {
 func (*ListReservationsResponse) ProtoMessage() {}
 
 func (x *ListReservationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[22]
+	mi := &file_batch_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1533,7 +1642,7 @@ func (x *ListReservationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReservationsResponse.ProtoReflect.Descriptor instead.
 func (*ListReservationsResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{22}
+	return file_batch_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListReservationsResponse) GetReservations() []*ReservationStatus {
@@ -1560,7 +1669,7 @@ type DeleteReservationRequest struct {
 
 func (x *DeleteReservationRequest) Reset() {
 	*x = DeleteReservationRequest{}
-	mi := &file_batch_proto_msgTypes[23]
+	mi := &file_batch_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1572,7 +1681,7 @@ func (x *DeleteReservationRequest) String() string {
 func (*DeleteReservationRequest) ProtoMessage() {}
 
 func (x *DeleteReservationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[23]
+	mi := &file_batch_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1585,7 +1694,7 @@ func (x *DeleteReservationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteReservationRequest.ProtoReflect.Descriptor instead.
 func (*DeleteReservationRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{23}
+	return file_batch_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DeleteReservationRequest) GetKey() string {
@@ -1610,7 +1719,7 @@ type DeleteReservationResponse struct {
 
 func (x *DeleteReservationResponse) Reset() {
 	*x = DeleteReservationResponse{}
-	mi := &file_batch_proto_msgTypes[24]
+	mi := &file_batch_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1622,7 +1731,7 @@ func (x *DeleteReservationResponse) String() string {
 func (*DeleteReservationResponse) ProtoMessage() {}
 
 func (x *DeleteReservationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[24]
+	mi := &file_batch_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1635,7 +1744,7 @@ func (x *DeleteReservationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteReservationResponse.ProtoReflect.Descriptor instead.
 func (*DeleteReservationResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{24}
+	return file_batch_proto_rawDescGZIP(), []int{26}
 }
 
 type ListNodesRequest struct {
@@ -1646,7 +1755,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_batch_proto_msgTypes[25]
+	mi := &file_batch_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1658,7 +1767,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[25]
+	mi := &file_batch_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1671,7 +1780,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{25}
+	return file_batch_proto_rawDescGZIP(), []int{27}
 }
 
 type NodeStatus struct {
@@ -1691,7 +1800,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_batch_proto_msgTypes[26]
+	mi := &file_batch_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1703,7 +1812,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[26]
+	mi := &file_batch_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1716,7 +1825,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{26}
+	return file_batch_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *NodeStatus) GetName() string {
@@ -1784,7 +1893,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_batch_proto_msgTypes[27]
+	mi := &file_batch_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1796,7 +1905,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[27]
+	mi := &file_batch_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1809,7 +1918,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{27}
+	return file_batch_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListNodesResponse) GetNodes() []*NodeStatus {
@@ -1832,7 +1941,7 @@ type ControlNodesRequest struct {
 
 func (x *ControlNodesRequest) Reset() {
 	*x = ControlNodesRequest{}
-	mi := &file_batch_proto_msgTypes[28]
+	mi := &file_batch_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1844,7 +1953,7 @@ func (x *ControlNodesRequest) String() string {
 func (*ControlNodesRequest) ProtoMessage() {}
 
 func (x *ControlNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[28]
+	mi := &file_batch_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1857,7 +1966,7 @@ func (x *ControlNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ControlNodesRequest.ProtoReflect.Descriptor instead.
 func (*ControlNodesRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{28}
+	return file_batch_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ControlNodesRequest) GetKey() string {
@@ -1896,7 +2005,7 @@ type ControlNodesResponse struct {
 
 func (x *ControlNodesResponse) Reset() {
 	*x = ControlNodesResponse{}
-	mi := &file_batch_proto_msgTypes[29]
+	mi := &file_batch_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1908,7 +2017,7 @@ func (x *ControlNodesResponse) String() string {
 func (*ControlNodesResponse) ProtoMessage() {}
 
 func (x *ControlNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[29]
+	mi := &file_batch_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1921,7 +2030,7 @@ func (x *ControlNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ControlNodesResponse.ProtoReflect.Descriptor instead.
 func (*ControlNodesResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{29}
+	return file_batch_proto_rawDescGZIP(), []int{31}
 }
 
 type ListQueuesRequest struct {
@@ -1932,7 +2041,7 @@ type ListQueuesRequest struct {
 
 func (x *ListQueuesRequest) Reset() {
 	*x = ListQueuesRequest{}
-	mi := &file_batch_proto_msgTypes[30]
+	mi := &file_batch_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1944,7 +2053,7 @@ func (x *ListQueuesRequest) String() string {
 func (*ListQueuesRequest) ProtoMessage() {}
 
 func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[30]
+	mi := &file_batch_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1957,7 +2066,7 @@ func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesRequest.ProtoReflect.Descriptor instead.
 func (*ListQueuesRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{30}
+	return file_batch_proto_rawDescGZIP(), []int{32}
 }
 
 // QueueStatus counts an array's members one by one.
@@ -1974,7 +2083,7 @@ type QueueStatus struct {
 
 func (x *QueueStatus) Reset() {
 	*x = QueueStatus{}
-	mi := &file_batch_proto_msgTypes[31]
+	mi := &file_batch_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1986,7 +2095,7 @@ func (x *QueueStatus) String() string {
 func (*QueueStatus) ProtoMessage() {}
 
 func (x *QueueStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[31]
+	mi := &file_batch_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1999,7 +2108,7 @@ func (x *QueueStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueStatus.ProtoReflect.Descriptor instead.
 func (*QueueStatus) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{31}
+	return file_batch_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *QueueStatus) GetQueue() *Queue {
@@ -2046,7 +2155,7 @@ type ListQueuesResponse struct {
 
 func (x *ListQueuesResponse) Reset() {
 	*x = ListQueuesResponse{}
-	mi := &file_batch_proto_msgTypes[32]
+	mi := &file_batch_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2058,7 +2167,7 @@ func (x *ListQueuesResponse) String() string {
 func (*ListQueuesResponse) ProtoMessage() {}
 
 func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[32]
+	mi := &file_batch_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2071,7 +2180,7 @@ func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesResponse.ProtoReflect.Descriptor instead.
 func (*ListQueuesResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{32}
+	return file_batch_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListQueuesResponse) GetQueues() []*QueueStatus {
@@ -2089,7 +2198,7 @@ type GetPolicyRequest struct {
 
 func (x *GetPolicyRequest) Reset() {
 	*x = GetPolicyRequest{}
-	mi := &file_batch_proto_msgTypes[33]
+	mi := &file_batch_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2101,7 +2210,7 @@ func (x *GetPolicyRequest) String() string {
 func (*GetPolicyRequest) ProtoMessage() {}
 
 func (x *GetPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[33]
+	mi := &file_batch_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2114,7 +2223,7 @@ func (x *GetPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPolicyRequest.ProtoReflect.Descriptor instead.
 func (*GetPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{33}
+	return file_batch_proto_rawDescGZIP(), []int{35}
 }
 
 type ApplyPolicyRequest struct {
@@ -2129,7 +2238,7 @@ type ApplyPolicyRequest struct {
 
 func (x *ApplyPolicyRequest) Reset() {
 	*x = ApplyPolicyRequest{}
-	mi := &file_batch_proto_msgTypes[34]
+	mi := &file_batch_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2141,7 +2250,7 @@ func (x *ApplyPolicyRequest) String() string {
 func (*ApplyPolicyRequest) ProtoMessage() {}
 
 func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[34]
+	mi := &file_batch_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2154,7 +2263,7 @@ func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyRequest.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{34}
+	return file_batch_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ApplyPolicyRequest) GetKey() string {
@@ -2186,7 +2295,7 @@ type ApplyPolicyResponse struct {
 
 func (x *ApplyPolicyResponse) Reset() {
 	*x = ApplyPolicyResponse{}
-	mi := &file_batch_proto_msgTypes[35]
+	mi := &file_batch_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2198,7 +2307,7 @@ func (x *ApplyPolicyResponse) String() string {
 func (*ApplyPolicyResponse) ProtoMessage() {}
 
 func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[35]
+	mi := &file_batch_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2211,7 +2320,7 @@ func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyResponse.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{35}
+	return file_batch_proto_rawDescGZIP(), []int{37}
 }
 
 type GetClusterRequest struct {
@@ -2222,7 +2331,7 @@ type GetClusterRequest struct {
 
 func (x *GetClusterRequest) Reset() {
 	*x = GetClusterRequest{}
-	mi := &file_batch_proto_msgTypes[36]
+	mi := &file_batch_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2234,7 +2343,7 @@ func (x *GetClusterRequest) String() string {
 func (*GetClusterRequest) ProtoMessage() {}
 
 func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[36]
+	mi := &file_batch_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2247,7 +2356,7 @@ func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{36}
+	return file_batch_proto_rawDescGZIP(), []int{38}
 }
 
 type ServerStatus struct {
@@ -2263,7 +2372,7 @@ type ServerStatus struct {
 
 func (x *ServerStatus) Reset() {
 	*x = ServerStatus{}
-	mi := &file_batch_proto_msgTypes[37]
+	mi := &file_batch_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2275,7 +2384,7 @@ func (x *ServerStatus) String() string {
 func (*ServerStatus) ProtoMessage() {}
 
 func (x *ServerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[37]
+	mi := &file_batch_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2288,7 +2397,7 @@ func (x *ServerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServerStatus.ProtoReflect.Descriptor instead.
 func (*ServerStatus) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{37}
+	return file_batch_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ServerStatus) GetName() string {
@@ -2339,7 +2448,7 @@ type GetClusterResponse struct {
 
 func (x *GetClusterResponse) Reset() {
 	*x = GetClusterResponse{}
-	mi := &file_batch_proto_msgTypes[38]
+	mi := &file_batch_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2351,7 +2460,7 @@ func (x *GetClusterResponse) String() string {
 func (*GetClusterResponse) ProtoMessage() {}
 
 func (x *GetClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[38]
+	mi := &file_batch_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2364,7 +2473,7 @@ func (x *GetClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterResponse.ProtoReflect.Descriptor instead.
 func (*GetClusterResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{38}
+	return file_batch_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *GetClusterResponse) GetName() string {
@@ -2406,7 +2515,7 @@ type PauseClusterRequest struct {
 
 func (x *PauseClusterRequest) Reset() {
 	*x = PauseClusterRequest{}
-	mi := &file_batch_proto_msgTypes[39]
+	mi := &file_batch_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2418,7 +2527,7 @@ func (x *PauseClusterRequest) String() string {
 func (*PauseClusterRequest) ProtoMessage() {}
 
 func (x *PauseClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[39]
+	mi := &file_batch_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2431,7 +2540,7 @@ func (x *PauseClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseClusterRequest.ProtoReflect.Descriptor instead.
 func (*PauseClusterRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{39}
+	return file_batch_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *PauseClusterRequest) GetKey() string {
@@ -2463,7 +2572,7 @@ type PauseClusterResponse struct {
 
 func (x *PauseClusterResponse) Reset() {
 	*x = PauseClusterResponse{}
-	mi := &file_batch_proto_msgTypes[40]
+	mi := &file_batch_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2475,7 +2584,7 @@ func (x *PauseClusterResponse) String() string {
 func (*PauseClusterResponse) ProtoMessage() {}
 
 func (x *PauseClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[40]
+	mi := &file_batch_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2488,7 +2597,7 @@ func (x *PauseClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseClusterResponse.ProtoReflect.Descriptor instead.
 func (*PauseClusterResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{40}
+	return file_batch_proto_rawDescGZIP(), []int{42}
 }
 
 type RemoveServerRequest struct {
@@ -2501,7 +2610,7 @@ type RemoveServerRequest struct {
 
 func (x *RemoveServerRequest) Reset() {
 	*x = RemoveServerRequest{}
-	mi := &file_batch_proto_msgTypes[41]
+	mi := &file_batch_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2513,7 +2622,7 @@ func (x *RemoveServerRequest) String() string {
 func (*RemoveServerRequest) ProtoMessage() {}
 
 func (x *RemoveServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[41]
+	mi := &file_batch_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2526,7 +2635,7 @@ func (x *RemoveServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveServerRequest.ProtoReflect.Descriptor instead.
 func (*RemoveServerRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{41}
+	return file_batch_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *RemoveServerRequest) GetKey() string {
@@ -2551,7 +2660,7 @@ type RemoveServerResponse struct {
 
 func (x *RemoveServerResponse) Reset() {
 	*x = RemoveServerResponse{}
-	mi := &file_batch_proto_msgTypes[42]
+	mi := &file_batch_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2563,7 +2672,7 @@ func (x *RemoveServerResponse) String() string {
 func (*RemoveServerResponse) ProtoMessage() {}
 
 func (x *RemoveServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[42]
+	mi := &file_batch_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2576,7 +2685,7 @@ func (x *RemoveServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveServerResponse.ProtoReflect.Descriptor instead.
 func (*RemoveServerResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{42}
+	return file_batch_proto_rawDescGZIP(), []int{44}
 }
 
 // The client makes the secret, so that a retry gives the same token and the log never holds it.
@@ -2593,7 +2702,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_batch_proto_msgTypes[43]
+	mi := &file_batch_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2605,7 +2714,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[43]
+	mi := &file_batch_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2618,7 +2727,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{43}
+	return file_batch_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *CreateTokenRequest) GetKey() string {
@@ -2659,7 +2768,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_batch_proto_msgTypes[44]
+	mi := &file_batch_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2671,7 +2780,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[44]
+	mi := &file_batch_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2684,7 +2793,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{44}
+	return file_batch_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CreateTokenResponse) GetToken() *Token {
@@ -2711,7 +2820,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_batch_proto_msgTypes[45]
+	mi := &file_batch_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2723,7 +2832,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[45]
+	mi := &file_batch_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2736,7 +2845,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{45}
+	return file_batch_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *RevokeTokenRequest) GetKey() string {
@@ -2761,7 +2870,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_batch_proto_msgTypes[46]
+	mi := &file_batch_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2773,7 +2882,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[46]
+	mi := &file_batch_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2786,7 +2895,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{46}
+	return file_batch_proto_rawDescGZIP(), []int{48}
 }
 
 type ListTokensRequest struct {
@@ -2797,7 +2906,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_batch_proto_msgTypes[47]
+	mi := &file_batch_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2809,7 +2918,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[47]
+	mi := &file_batch_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2822,7 +2931,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{47}
+	return file_batch_proto_rawDescGZIP(), []int{49}
 }
 
 type ListTokensResponse struct {
@@ -2834,7 +2943,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_batch_proto_msgTypes[48]
+	mi := &file_batch_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2846,7 +2955,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[48]
+	mi := &file_batch_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2859,7 +2968,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{48}
+	return file_batch_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -2879,10 +2988,15 @@ const file_batch_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
 	"\x04spec\x18\x02 \x01(\v2\x12.batchd.v1.JobSpecR\x04spec\x12\x16\n" +
 	"\x06script\x18\x03 \x01(\fR\x06script\x12\x10\n" +
-	"\x03env\x18\x04 \x03(\tR\x03env\"D\n" +
+	"\x03env\x18\x04 \x03(\tR\x03env\"i\n" +
 	"\x0eSubmitResponse\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x1a\n" +
-	"\bwarnings\x18\x02 \x03(\tR\bwarnings\";\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\x12#\n" +
+	"\x04site\x18\x03 \x01(\v2\x0f.batchd.v1.SiteR\x04site\"3\n" +
+	"\x04Site\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x17\n" +
+	"\apbs_pro\x18\x02 \x01(\bR\x06pbsPro\"\x10\n" +
+	"\x0eGetSiteRequest\";\n" +
 	"\rGetJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bcontents\x18\x02 \x01(\bR\bcontents\"\\\n" +
@@ -2898,9 +3012,10 @@ const file_batch_proto_rawDesc = "" +
 	"\x0fListJobsRequest\x12,\n" +
 	"\x06filter\x18\x01 \x01(\v2\x14.batchd.v1.JobFilterR\x06filter\x12\x10\n" +
 	"\x03all\x18\x02 \x01(\bR\x03all\x12\x18\n" +
-	"\amembers\x18\x03 \x01(\bR\amembers\"-\n" +
+	"\amembers\x18\x03 \x01(\bR\amembers\"R\n" +
 	"\aJobPage\x12\"\n" +
-	"\x04jobs\x18\x01 \x03(\v2\x0e.batchd.v1.JobR\x04jobs\"$\n" +
+	"\x04jobs\x18\x01 \x03(\v2\x0e.batchd.v1.JobR\x04jobs\x12#\n" +
+	"\x04site\x18\x02 \x01(\v2\x0f.batchd.v1.SiteR\x04site\"$\n" +
 	"\x10WatchJobsRequest\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\tR\x03ids\"\x9a\x01\n" +
 	"\x12ControlJobsRequest\x12\x10\n" +
@@ -3065,7 +3180,7 @@ const file_batch_proto_rawDesc = "" +
 	"\x11NODE_ACTION_DRAIN\x10\x01\x12\x16\n" +
 	"\x12NODE_ACTION_RESUME\x10\x02\x12\x16\n" +
 	"\x12NODE_ACTION_REMOVE\x10\x03\x12\x1c\n" +
-	"\x18NODE_ACTION_DECLARE_DEAD\x10\x042\x85\r\n" +
+	"\x18NODE_ACTION_DECLARE_DEAD\x10\x042\xbc\r\n" +
 	"\x05Batch\x12=\n" +
 	"\x06Submit\x12\x18.batchd.v1.SubmitRequest\x1a\x19.batchd.v1.SubmitResponse\x12=\n" +
 	"\x06GetJob\x12\x18.batchd.v1.GetJobRequest\x1a\x19.batchd.v1.GetJobResponse\x12<\n" +
@@ -3074,7 +3189,8 @@ const file_batch_proto_rawDesc = "" +
 	"\vControlJobs\x12\x1d.batchd.v1.ControlJobsRequest\x1a\x1e.batchd.v1.ControlJobsResponse\x12C\n" +
 	"\bAlterJob\x12\x1a.batchd.v1.AlterJobRequest\x1a\x1b.batchd.v1.AlterJobResponse\x12B\n" +
 	"\n" +
-	"ExplainJob\x12\x1c.batchd.v1.ExplainJobRequest\x1a\x16.batchd.v1.Explanation\x12F\n" +
+	"ExplainJob\x12\x1c.batchd.v1.ExplainJobRequest\x1a\x16.batchd.v1.Explanation\x125\n" +
+	"\aGetSite\x12\x19.batchd.v1.GetSiteRequest\x1a\x0f.batchd.v1.Site\x12F\n" +
 	"\tListNodes\x12\x1b.batchd.v1.ListNodesRequest\x1a\x1c.batchd.v1.ListNodesResponse\x12O\n" +
 	"\fControlNodes\x12\x1e.batchd.v1.ControlNodesRequest\x1a\x1f.batchd.v1.ControlNodesResponse\x12I\n" +
 	"\n" +
@@ -3108,147 +3224,153 @@ func file_batch_proto_rawDescGZIP() []byte {
 }
 
 var file_batch_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
+var file_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
 var file_batch_proto_goTypes = []any{
 	(JobAction)(0),                    // 0: batchd.v1.JobAction
 	(NodeAction)(0),                   // 1: batchd.v1.NodeAction
 	(*SubmitRequest)(nil),             // 2: batchd.v1.SubmitRequest
 	(*SubmitResponse)(nil),            // 3: batchd.v1.SubmitResponse
-	(*GetJobRequest)(nil),             // 4: batchd.v1.GetJobRequest
-	(*GetJobResponse)(nil),            // 5: batchd.v1.GetJobResponse
-	(*JobFilter)(nil),                 // 6: batchd.v1.JobFilter
-	(*ListJobsRequest)(nil),           // 7: batchd.v1.ListJobsRequest
-	(*JobPage)(nil),                   // 8: batchd.v1.JobPage
-	(*WatchJobsRequest)(nil),          // 9: batchd.v1.WatchJobsRequest
-	(*ControlJobsRequest)(nil),        // 10: batchd.v1.ControlJobsRequest
-	(*ControlJobsResponse)(nil),       // 11: batchd.v1.ControlJobsResponse
-	(*AlterJobRequest)(nil),           // 12: batchd.v1.AlterJobRequest
-	(*AlterJobResponse)(nil),          // 13: batchd.v1.AlterJobResponse
-	(*ExplainJobRequest)(nil),         // 14: batchd.v1.ExplainJobRequest
-	(*Explanation)(nil),               // 15: batchd.v1.Explanation
-	(*PriorityPart)(nil),              // 16: batchd.v1.PriorityPart
-	(*ListSharesRequest)(nil),         // 17: batchd.v1.ListSharesRequest
-	(*Share)(nil),                     // 18: batchd.v1.Share
-	(*ListSharesResponse)(nil),        // 19: batchd.v1.ListSharesResponse
-	(*CreateReservationRequest)(nil),  // 20: batchd.v1.CreateReservationRequest
-	(*CreateReservationResponse)(nil), // 21: batchd.v1.CreateReservationResponse
-	(*ReservationStatus)(nil),         // 22: batchd.v1.ReservationStatus
-	(*ListReservationsRequest)(nil),   // 23: batchd.v1.ListReservationsRequest
-	(*ListReservationsResponse)(nil),  // 24: batchd.v1.ListReservationsResponse
-	(*DeleteReservationRequest)(nil),  // 25: batchd.v1.DeleteReservationRequest
-	(*DeleteReservationResponse)(nil), // 26: batchd.v1.DeleteReservationResponse
-	(*ListNodesRequest)(nil),          // 27: batchd.v1.ListNodesRequest
-	(*NodeStatus)(nil),                // 28: batchd.v1.NodeStatus
-	(*ListNodesResponse)(nil),         // 29: batchd.v1.ListNodesResponse
-	(*ControlNodesRequest)(nil),       // 30: batchd.v1.ControlNodesRequest
-	(*ControlNodesResponse)(nil),      // 31: batchd.v1.ControlNodesResponse
-	(*ListQueuesRequest)(nil),         // 32: batchd.v1.ListQueuesRequest
-	(*QueueStatus)(nil),               // 33: batchd.v1.QueueStatus
-	(*ListQueuesResponse)(nil),        // 34: batchd.v1.ListQueuesResponse
-	(*GetPolicyRequest)(nil),          // 35: batchd.v1.GetPolicyRequest
-	(*ApplyPolicyRequest)(nil),        // 36: batchd.v1.ApplyPolicyRequest
-	(*ApplyPolicyResponse)(nil),       // 37: batchd.v1.ApplyPolicyResponse
-	(*GetClusterRequest)(nil),         // 38: batchd.v1.GetClusterRequest
-	(*ServerStatus)(nil),              // 39: batchd.v1.ServerStatus
-	(*GetClusterResponse)(nil),        // 40: batchd.v1.GetClusterResponse
-	(*PauseClusterRequest)(nil),       // 41: batchd.v1.PauseClusterRequest
-	(*PauseClusterResponse)(nil),      // 42: batchd.v1.PauseClusterResponse
-	(*RemoveServerRequest)(nil),       // 43: batchd.v1.RemoveServerRequest
-	(*RemoveServerResponse)(nil),      // 44: batchd.v1.RemoveServerResponse
-	(*CreateTokenRequest)(nil),        // 45: batchd.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),       // 46: batchd.v1.CreateTokenResponse
-	(*RevokeTokenRequest)(nil),        // 47: batchd.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),       // 48: batchd.v1.RevokeTokenResponse
-	(*ListTokensRequest)(nil),         // 49: batchd.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),        // 50: batchd.v1.ListTokensResponse
-	(*JobSpec)(nil),                   // 51: batchd.v1.JobSpec
-	(*Job)(nil),                       // 52: batchd.v1.Job
-	(JobState)(0),                     // 53: batchd.v1.JobState
-	(*Resources)(nil),                 // 54: batchd.v1.Resources
-	(*Reservation)(nil),               // 55: batchd.v1.Reservation
-	(*NodeFacts)(nil),                 // 56: batchd.v1.NodeFacts
-	(*JobRef)(nil),                    // 57: batchd.v1.JobRef
-	(*Queue)(nil),                     // 58: batchd.v1.Queue
-	(Role)(0),                         // 59: batchd.v1.Role
-	(*Token)(nil),                     // 60: batchd.v1.Token
-	(*Policy)(nil),                    // 61: batchd.v1.Policy
+	(*Site)(nil),                      // 4: batchd.v1.Site
+	(*GetSiteRequest)(nil),            // 5: batchd.v1.GetSiteRequest
+	(*GetJobRequest)(nil),             // 6: batchd.v1.GetJobRequest
+	(*GetJobResponse)(nil),            // 7: batchd.v1.GetJobResponse
+	(*JobFilter)(nil),                 // 8: batchd.v1.JobFilter
+	(*ListJobsRequest)(nil),           // 9: batchd.v1.ListJobsRequest
+	(*JobPage)(nil),                   // 10: batchd.v1.JobPage
+	(*WatchJobsRequest)(nil),          // 11: batchd.v1.WatchJobsRequest
+	(*ControlJobsRequest)(nil),        // 12: batchd.v1.ControlJobsRequest
+	(*ControlJobsResponse)(nil),       // 13: batchd.v1.ControlJobsResponse
+	(*AlterJobRequest)(nil),           // 14: batchd.v1.AlterJobRequest
+	(*AlterJobResponse)(nil),          // 15: batchd.v1.AlterJobResponse
+	(*ExplainJobRequest)(nil),         // 16: batchd.v1.ExplainJobRequest
+	(*Explanation)(nil),               // 17: batchd.v1.Explanation
+	(*PriorityPart)(nil),              // 18: batchd.v1.PriorityPart
+	(*ListSharesRequest)(nil),         // 19: batchd.v1.ListSharesRequest
+	(*Share)(nil),                     // 20: batchd.v1.Share
+	(*ListSharesResponse)(nil),        // 21: batchd.v1.ListSharesResponse
+	(*CreateReservationRequest)(nil),  // 22: batchd.v1.CreateReservationRequest
+	(*CreateReservationResponse)(nil), // 23: batchd.v1.CreateReservationResponse
+	(*ReservationStatus)(nil),         // 24: batchd.v1.ReservationStatus
+	(*ListReservationsRequest)(nil),   // 25: batchd.v1.ListReservationsRequest
+	(*ListReservationsResponse)(nil),  // 26: batchd.v1.ListReservationsResponse
+	(*DeleteReservationRequest)(nil),  // 27: batchd.v1.DeleteReservationRequest
+	(*DeleteReservationResponse)(nil), // 28: batchd.v1.DeleteReservationResponse
+	(*ListNodesRequest)(nil),          // 29: batchd.v1.ListNodesRequest
+	(*NodeStatus)(nil),                // 30: batchd.v1.NodeStatus
+	(*ListNodesResponse)(nil),         // 31: batchd.v1.ListNodesResponse
+	(*ControlNodesRequest)(nil),       // 32: batchd.v1.ControlNodesRequest
+	(*ControlNodesResponse)(nil),      // 33: batchd.v1.ControlNodesResponse
+	(*ListQueuesRequest)(nil),         // 34: batchd.v1.ListQueuesRequest
+	(*QueueStatus)(nil),               // 35: batchd.v1.QueueStatus
+	(*ListQueuesResponse)(nil),        // 36: batchd.v1.ListQueuesResponse
+	(*GetPolicyRequest)(nil),          // 37: batchd.v1.GetPolicyRequest
+	(*ApplyPolicyRequest)(nil),        // 38: batchd.v1.ApplyPolicyRequest
+	(*ApplyPolicyResponse)(nil),       // 39: batchd.v1.ApplyPolicyResponse
+	(*GetClusterRequest)(nil),         // 40: batchd.v1.GetClusterRequest
+	(*ServerStatus)(nil),              // 41: batchd.v1.ServerStatus
+	(*GetClusterResponse)(nil),        // 42: batchd.v1.GetClusterResponse
+	(*PauseClusterRequest)(nil),       // 43: batchd.v1.PauseClusterRequest
+	(*PauseClusterResponse)(nil),      // 44: batchd.v1.PauseClusterResponse
+	(*RemoveServerRequest)(nil),       // 45: batchd.v1.RemoveServerRequest
+	(*RemoveServerResponse)(nil),      // 46: batchd.v1.RemoveServerResponse
+	(*CreateTokenRequest)(nil),        // 47: batchd.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),       // 48: batchd.v1.CreateTokenResponse
+	(*RevokeTokenRequest)(nil),        // 49: batchd.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),       // 50: batchd.v1.RevokeTokenResponse
+	(*ListTokensRequest)(nil),         // 51: batchd.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),        // 52: batchd.v1.ListTokensResponse
+	(*JobSpec)(nil),                   // 53: batchd.v1.JobSpec
+	(*Job)(nil),                       // 54: batchd.v1.Job
+	(JobState)(0),                     // 55: batchd.v1.JobState
+	(*Resources)(nil),                 // 56: batchd.v1.Resources
+	(*Reservation)(nil),               // 57: batchd.v1.Reservation
+	(*NodeFacts)(nil),                 // 58: batchd.v1.NodeFacts
+	(*JobRef)(nil),                    // 59: batchd.v1.JobRef
+	(*Queue)(nil),                     // 60: batchd.v1.Queue
+	(Role)(0),                         // 61: batchd.v1.Role
+	(*Token)(nil),                     // 62: batchd.v1.Token
+	(*Policy)(nil),                    // 63: batchd.v1.Policy
 }
 var file_batch_proto_depIdxs = []int32{
-	51, // 0: batchd.v1.SubmitRequest.spec:type_name -> batchd.v1.JobSpec
-	52, // 1: batchd.v1.GetJobResponse.job:type_name -> batchd.v1.Job
-	53, // 2: batchd.v1.JobFilter.states:type_name -> batchd.v1.JobState
-	6,  // 3: batchd.v1.ListJobsRequest.filter:type_name -> batchd.v1.JobFilter
-	52, // 4: batchd.v1.JobPage.jobs:type_name -> batchd.v1.Job
-	0,  // 5: batchd.v1.ControlJobsRequest.action:type_name -> batchd.v1.JobAction
-	6,  // 6: batchd.v1.ControlJobsRequest.filter:type_name -> batchd.v1.JobFilter
-	51, // 7: batchd.v1.AlterJobRequest.spec:type_name -> batchd.v1.JobSpec
-	52, // 8: batchd.v1.Explanation.job:type_name -> batchd.v1.Job
-	16, // 9: batchd.v1.Explanation.parts:type_name -> batchd.v1.PriorityPart
-	54, // 10: batchd.v1.Explanation.alternatives:type_name -> batchd.v1.Resources
-	18, // 11: batchd.v1.ListSharesResponse.shares:type_name -> batchd.v1.Share
-	55, // 12: batchd.v1.CreateReservationRequest.reservation:type_name -> batchd.v1.Reservation
-	22, // 13: batchd.v1.CreateReservationResponse.status:type_name -> batchd.v1.ReservationStatus
-	55, // 14: batchd.v1.ReservationStatus.reservation:type_name -> batchd.v1.Reservation
-	22, // 15: batchd.v1.ListReservationsResponse.reservations:type_name -> batchd.v1.ReservationStatus
-	56, // 16: batchd.v1.NodeStatus.facts:type_name -> batchd.v1.NodeFacts
-	57, // 17: batchd.v1.NodeStatus.jobs:type_name -> batchd.v1.JobRef
-	28, // 18: batchd.v1.ListNodesResponse.nodes:type_name -> batchd.v1.NodeStatus
-	1,  // 19: batchd.v1.ControlNodesRequest.action:type_name -> batchd.v1.NodeAction
-	58, // 20: batchd.v1.QueueStatus.queue:type_name -> batchd.v1.Queue
-	33, // 21: batchd.v1.ListQueuesResponse.queues:type_name -> batchd.v1.QueueStatus
-	39, // 22: batchd.v1.GetClusterResponse.servers:type_name -> batchd.v1.ServerStatus
-	59, // 23: batchd.v1.CreateTokenRequest.role:type_name -> batchd.v1.Role
-	60, // 24: batchd.v1.CreateTokenResponse.token:type_name -> batchd.v1.Token
-	60, // 25: batchd.v1.ListTokensResponse.tokens:type_name -> batchd.v1.Token
-	2,  // 26: batchd.v1.Batch.Submit:input_type -> batchd.v1.SubmitRequest
-	4,  // 27: batchd.v1.Batch.GetJob:input_type -> batchd.v1.GetJobRequest
-	7,  // 28: batchd.v1.Batch.ListJobs:input_type -> batchd.v1.ListJobsRequest
-	9,  // 29: batchd.v1.Batch.WatchJobs:input_type -> batchd.v1.WatchJobsRequest
-	10, // 30: batchd.v1.Batch.ControlJobs:input_type -> batchd.v1.ControlJobsRequest
-	12, // 31: batchd.v1.Batch.AlterJob:input_type -> batchd.v1.AlterJobRequest
-	14, // 32: batchd.v1.Batch.ExplainJob:input_type -> batchd.v1.ExplainJobRequest
-	27, // 33: batchd.v1.Batch.ListNodes:input_type -> batchd.v1.ListNodesRequest
-	30, // 34: batchd.v1.Batch.ControlNodes:input_type -> batchd.v1.ControlNodesRequest
-	32, // 35: batchd.v1.Batch.ListQueues:input_type -> batchd.v1.ListQueuesRequest
-	17, // 36: batchd.v1.Batch.ListShares:input_type -> batchd.v1.ListSharesRequest
-	20, // 37: batchd.v1.Batch.CreateReservation:input_type -> batchd.v1.CreateReservationRequest
-	23, // 38: batchd.v1.Batch.ListReservations:input_type -> batchd.v1.ListReservationsRequest
-	25, // 39: batchd.v1.Batch.DeleteReservation:input_type -> batchd.v1.DeleteReservationRequest
-	35, // 40: batchd.v1.Batch.GetPolicy:input_type -> batchd.v1.GetPolicyRequest
-	36, // 41: batchd.v1.Batch.ApplyPolicy:input_type -> batchd.v1.ApplyPolicyRequest
-	38, // 42: batchd.v1.Batch.GetCluster:input_type -> batchd.v1.GetClusterRequest
-	43, // 43: batchd.v1.Batch.RemoveServer:input_type -> batchd.v1.RemoveServerRequest
-	41, // 44: batchd.v1.Batch.PauseCluster:input_type -> batchd.v1.PauseClusterRequest
-	45, // 45: batchd.v1.Batch.CreateToken:input_type -> batchd.v1.CreateTokenRequest
-	49, // 46: batchd.v1.Batch.ListTokens:input_type -> batchd.v1.ListTokensRequest
-	47, // 47: batchd.v1.Batch.RevokeToken:input_type -> batchd.v1.RevokeTokenRequest
-	3,  // 48: batchd.v1.Batch.Submit:output_type -> batchd.v1.SubmitResponse
-	5,  // 49: batchd.v1.Batch.GetJob:output_type -> batchd.v1.GetJobResponse
-	8,  // 50: batchd.v1.Batch.ListJobs:output_type -> batchd.v1.JobPage
-	8,  // 51: batchd.v1.Batch.WatchJobs:output_type -> batchd.v1.JobPage
-	11, // 52: batchd.v1.Batch.ControlJobs:output_type -> batchd.v1.ControlJobsResponse
-	13, // 53: batchd.v1.Batch.AlterJob:output_type -> batchd.v1.AlterJobResponse
-	15, // 54: batchd.v1.Batch.ExplainJob:output_type -> batchd.v1.Explanation
-	29, // 55: batchd.v1.Batch.ListNodes:output_type -> batchd.v1.ListNodesResponse
-	31, // 56: batchd.v1.Batch.ControlNodes:output_type -> batchd.v1.ControlNodesResponse
-	34, // 57: batchd.v1.Batch.ListQueues:output_type -> batchd.v1.ListQueuesResponse
-	19, // 58: batchd.v1.Batch.ListShares:output_type -> batchd.v1.ListSharesResponse
-	21, // 59: batchd.v1.Batch.CreateReservation:output_type -> batchd.v1.CreateReservationResponse
-	24, // 60: batchd.v1.Batch.ListReservations:output_type -> batchd.v1.ListReservationsResponse
-	26, // 61: batchd.v1.Batch.DeleteReservation:output_type -> batchd.v1.DeleteReservationResponse
-	61, // 62: batchd.v1.Batch.GetPolicy:output_type -> batchd.v1.Policy
-	37, // 63: batchd.v1.Batch.ApplyPolicy:output_type -> batchd.v1.ApplyPolicyResponse
-	40, // 64: batchd.v1.Batch.GetCluster:output_type -> batchd.v1.GetClusterResponse
-	44, // 65: batchd.v1.Batch.RemoveServer:output_type -> batchd.v1.RemoveServerResponse
-	42, // 66: batchd.v1.Batch.PauseCluster:output_type -> batchd.v1.PauseClusterResponse
-	46, // 67: batchd.v1.Batch.CreateToken:output_type -> batchd.v1.CreateTokenResponse
-	50, // 68: batchd.v1.Batch.ListTokens:output_type -> batchd.v1.ListTokensResponse
-	48, // 69: batchd.v1.Batch.RevokeToken:output_type -> batchd.v1.RevokeTokenResponse
-	48, // [48:70] is the sub-list for method output_type
-	26, // [26:48] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	53, // 0: batchd.v1.SubmitRequest.spec:type_name -> batchd.v1.JobSpec
+	4,  // 1: batchd.v1.SubmitResponse.site:type_name -> batchd.v1.Site
+	54, // 2: batchd.v1.GetJobResponse.job:type_name -> batchd.v1.Job
+	55, // 3: batchd.v1.JobFilter.states:type_name -> batchd.v1.JobState
+	8,  // 4: batchd.v1.ListJobsRequest.filter:type_name -> batchd.v1.JobFilter
+	54, // 5: batchd.v1.JobPage.jobs:type_name -> batchd.v1.Job
+	4,  // 6: batchd.v1.JobPage.site:type_name -> batchd.v1.Site
+	0,  // 7: batchd.v1.ControlJobsRequest.action:type_name -> batchd.v1.JobAction
+	8,  // 8: batchd.v1.ControlJobsRequest.filter:type_name -> batchd.v1.JobFilter
+	53, // 9: batchd.v1.AlterJobRequest.spec:type_name -> batchd.v1.JobSpec
+	54, // 10: batchd.v1.Explanation.job:type_name -> batchd.v1.Job
+	18, // 11: batchd.v1.Explanation.parts:type_name -> batchd.v1.PriorityPart
+	56, // 12: batchd.v1.Explanation.alternatives:type_name -> batchd.v1.Resources
+	20, // 13: batchd.v1.ListSharesResponse.shares:type_name -> batchd.v1.Share
+	57, // 14: batchd.v1.CreateReservationRequest.reservation:type_name -> batchd.v1.Reservation
+	24, // 15: batchd.v1.CreateReservationResponse.status:type_name -> batchd.v1.ReservationStatus
+	57, // 16: batchd.v1.ReservationStatus.reservation:type_name -> batchd.v1.Reservation
+	24, // 17: batchd.v1.ListReservationsResponse.reservations:type_name -> batchd.v1.ReservationStatus
+	58, // 18: batchd.v1.NodeStatus.facts:type_name -> batchd.v1.NodeFacts
+	59, // 19: batchd.v1.NodeStatus.jobs:type_name -> batchd.v1.JobRef
+	30, // 20: batchd.v1.ListNodesResponse.nodes:type_name -> batchd.v1.NodeStatus
+	1,  // 21: batchd.v1.ControlNodesRequest.action:type_name -> batchd.v1.NodeAction
+	60, // 22: batchd.v1.QueueStatus.queue:type_name -> batchd.v1.Queue
+	35, // 23: batchd.v1.ListQueuesResponse.queues:type_name -> batchd.v1.QueueStatus
+	41, // 24: batchd.v1.GetClusterResponse.servers:type_name -> batchd.v1.ServerStatus
+	61, // 25: batchd.v1.CreateTokenRequest.role:type_name -> batchd.v1.Role
+	62, // 26: batchd.v1.CreateTokenResponse.token:type_name -> batchd.v1.Token
+	62, // 27: batchd.v1.ListTokensResponse.tokens:type_name -> batchd.v1.Token
+	2,  // 28: batchd.v1.Batch.Submit:input_type -> batchd.v1.SubmitRequest
+	6,  // 29: batchd.v1.Batch.GetJob:input_type -> batchd.v1.GetJobRequest
+	9,  // 30: batchd.v1.Batch.ListJobs:input_type -> batchd.v1.ListJobsRequest
+	11, // 31: batchd.v1.Batch.WatchJobs:input_type -> batchd.v1.WatchJobsRequest
+	12, // 32: batchd.v1.Batch.ControlJobs:input_type -> batchd.v1.ControlJobsRequest
+	14, // 33: batchd.v1.Batch.AlterJob:input_type -> batchd.v1.AlterJobRequest
+	16, // 34: batchd.v1.Batch.ExplainJob:input_type -> batchd.v1.ExplainJobRequest
+	5,  // 35: batchd.v1.Batch.GetSite:input_type -> batchd.v1.GetSiteRequest
+	29, // 36: batchd.v1.Batch.ListNodes:input_type -> batchd.v1.ListNodesRequest
+	32, // 37: batchd.v1.Batch.ControlNodes:input_type -> batchd.v1.ControlNodesRequest
+	34, // 38: batchd.v1.Batch.ListQueues:input_type -> batchd.v1.ListQueuesRequest
+	19, // 39: batchd.v1.Batch.ListShares:input_type -> batchd.v1.ListSharesRequest
+	22, // 40: batchd.v1.Batch.CreateReservation:input_type -> batchd.v1.CreateReservationRequest
+	25, // 41: batchd.v1.Batch.ListReservations:input_type -> batchd.v1.ListReservationsRequest
+	27, // 42: batchd.v1.Batch.DeleteReservation:input_type -> batchd.v1.DeleteReservationRequest
+	37, // 43: batchd.v1.Batch.GetPolicy:input_type -> batchd.v1.GetPolicyRequest
+	38, // 44: batchd.v1.Batch.ApplyPolicy:input_type -> batchd.v1.ApplyPolicyRequest
+	40, // 45: batchd.v1.Batch.GetCluster:input_type -> batchd.v1.GetClusterRequest
+	45, // 46: batchd.v1.Batch.RemoveServer:input_type -> batchd.v1.RemoveServerRequest
+	43, // 47: batchd.v1.Batch.PauseCluster:input_type -> batchd.v1.PauseClusterRequest
+	47, // 48: batchd.v1.Batch.CreateToken:input_type -> batchd.v1.CreateTokenRequest
+	51, // 49: batchd.v1.Batch.ListTokens:input_type -> batchd.v1.ListTokensRequest
+	49, // 50: batchd.v1.Batch.RevokeToken:input_type -> batchd.v1.RevokeTokenRequest
+	3,  // 51: batchd.v1.Batch.Submit:output_type -> batchd.v1.SubmitResponse
+	7,  // 52: batchd.v1.Batch.GetJob:output_type -> batchd.v1.GetJobResponse
+	10, // 53: batchd.v1.Batch.ListJobs:output_type -> batchd.v1.JobPage
+	10, // 54: batchd.v1.Batch.WatchJobs:output_type -> batchd.v1.JobPage
+	13, // 55: batchd.v1.Batch.ControlJobs:output_type -> batchd.v1.ControlJobsResponse
+	15, // 56: batchd.v1.Batch.AlterJob:output_type -> batchd.v1.AlterJobResponse
+	17, // 57: batchd.v1.Batch.ExplainJob:output_type -> batchd.v1.Explanation
+	4,  // 58: batchd.v1.Batch.GetSite:output_type -> batchd.v1.Site
+	31, // 59: batchd.v1.Batch.ListNodes:output_type -> batchd.v1.ListNodesResponse
+	33, // 60: batchd.v1.Batch.ControlNodes:output_type -> batchd.v1.ControlNodesResponse
+	36, // 61: batchd.v1.Batch.ListQueues:output_type -> batchd.v1.ListQueuesResponse
+	21, // 62: batchd.v1.Batch.ListShares:output_type -> batchd.v1.ListSharesResponse
+	23, // 63: batchd.v1.Batch.CreateReservation:output_type -> batchd.v1.CreateReservationResponse
+	26, // 64: batchd.v1.Batch.ListReservations:output_type -> batchd.v1.ListReservationsResponse
+	28, // 65: batchd.v1.Batch.DeleteReservation:output_type -> batchd.v1.DeleteReservationResponse
+	63, // 66: batchd.v1.Batch.GetPolicy:output_type -> batchd.v1.Policy
+	39, // 67: batchd.v1.Batch.ApplyPolicy:output_type -> batchd.v1.ApplyPolicyResponse
+	42, // 68: batchd.v1.Batch.GetCluster:output_type -> batchd.v1.GetClusterResponse
+	46, // 69: batchd.v1.Batch.RemoveServer:output_type -> batchd.v1.RemoveServerResponse
+	44, // 70: batchd.v1.Batch.PauseCluster:output_type -> batchd.v1.PauseClusterResponse
+	48, // 71: batchd.v1.Batch.CreateToken:output_type -> batchd.v1.CreateTokenResponse
+	52, // 72: batchd.v1.Batch.ListTokens:output_type -> batchd.v1.ListTokensResponse
+	50, // 73: batchd.v1.Batch.RevokeToken:output_type -> batchd.v1.RevokeTokenResponse
+	51, // [51:74] is the sub-list for method output_type
+	28, // [28:51] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_batch_proto_init() }
@@ -3265,7 +3387,7 @@ func file_batch_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_batch_proto_rawDesc), len(file_batch_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   49,
+			NumMessages:   51,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -92,6 +92,20 @@ func (a *Array) Members(state JobState) *uint32 {
 	}
 }
 
+// Summary counts the members in each state, in words. It is empty for a job that is no array.
+func (a *Array) Summary() string {
+	if a == nil {
+		return ""
+	}
+	var counts []string
+	for _, state := range []JobState{Failed, Running, Starting, Suspended, Pending, Held, Completed, Cancelled} {
+		if n := *a.Members(state); n > 0 {
+			counts = append(counts, fmt.Sprintf("%d %s", n, state.Word()))
+		}
+	}
+	return strings.Join(counts, ", ")
+}
+
 // Totals is the size of a request.
 type Totals struct {
 	Chunks, CPUs, GPUs, MemBytes uint64

@@ -80,9 +80,20 @@ func (b batchService) GetJob(ctx context.Context, request *api.GetJobRequest) (*
 	return response, err
 }
 
+func siteOf(view *fsm.View) *api.Site { return &api.Site{Name: view.Founding.Name} }
+
+func (b batchService) GetSite(ctx context.Context, _ *api.GetSiteRequest) (*api.Site, error) {
+	_, _, view, err := b.reader(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return siteOf(view), nil
+}
+
 // pageWriter sends jobs in pages of bounded size.
 type pageWriter struct {
 	send  func(*api.JobPage) error
+	site  *api.Site
 	jobs  []*api.Job
 	bytes int
 }
@@ -95,7 +106,7 @@ func (w *pageWriter) add(job *api.Job) error {
 }
 
 func (w *pageWriter) flush() error {
-	page := &api.JobPage{Jobs: w.jobs}
+	page := &api.JobPage{Jobs: w.jobs, Site: w.site}
 	w.jobs, w.bytes = nil, 0
 	return w.send(page)
 }
@@ -109,7 +120,7 @@ func (b batchService) ListJobs(ctx context.Context, request *api.ListJobsRequest
 	if err != nil {
 		return err
 	}
-	r, show, out := records{view, b.history}, t.presenter(u, view), pageWriter{send: stream.Send}
+	r, show, out := records{view, b.history}, t.presenter(u, view), pageWriter{send: stream.Send, site: siteOf(view)}
 	finished := request.All || f.wantsFinished() || len(f.targets) > 0
 	row := func(job *api.Job) error {
 		if !f.matches(job) {

@@ -55,6 +55,7 @@ func (b batchService) Submit(ctx context.Context, request *api.SubmitRequest) (*
 	if err != nil {
 		return nil, err
 	}
+	response.Site = siteOf(t.replica.view())
 	if response.Number = result.Number; request.Spec.GetInteractive() {
 		t.interactive.add(result.Number)
 	}

@@ -4,15 +4,17 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/batchd/batchd/agent/files"
 	"github.com/batchd/batchd/agent/supervisor"
 	"github.com/batchd/batchd/cmd/cli"
 	"github.com/batchd/batchd/cmd/rsh"
+	"github.com/batchd/batchd/cmd/torque"
 )
 
 func main() {
-	switch filepath.Base(os.Args[0]) {
+	switch name := filepath.Base(os.Args[0]); name {
 	case supervisor.Name:
 		supervisor.Main()
 	case files.Program:
@@ -20,6 +22,13 @@ func main() {
 	case rsh.Name:
 		os.Exit(rsh.Main(os.Args[1:]))
 	default:
-		os.Exit(cli.Main(os.Args[1:]))
+		var links []string
+		for _, command := range slices.Concat(torque.Commands()) {
+			if command.Name == name {
+				os.Exit(command.Main(os.Args[1:]))
+			}
+			links = append(links, command.Name)
+		}
+		os.Exit(cli.Main(os.Args[1:], links))
 	}
 }

@@ -8,17 +8,14 @@ import (
 	"os"
 	"strconv"
 
-	"connectrpc.com/connect/v2"
 	"github.com/spf13/cobra"
 
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/account"
 	"github.com/batchd/batchd/api/client"
+	"github.com/batchd/batchd/cmd/steps"
 	"github.com/batchd/batchd/pbs"
 )
-
-// alterTries bounds the repeats against someone who alters the same job without pause.
-const alterTries = 100
 
 // alteration is the alter command.
 type alteration struct {
@@ -26,8 +23,6 @@ type alteration struct {
 	app    *app
 	filter jobFilter
 	all    bool
-	// warned holds the warnings already printed, so that one for many jobs appears once.
-	warned map[string]bool
 }
 
 func alterCommand(a *app) *cobra.Command {
@@ -87,7 +82,7 @@ func (al *alteration) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	from, err := thisSubmitter(true)
+	from, err := steps.Submitter(true)
 	if err != nil {
 		return err
 	}
@@ -104,9 +99,9 @@ func (al *alteration) run(ctx context.Context, args []string) error {
 		return err
 	}
 	altered := 0
-	al.warned = map[string]bool{}
+	alterer := steps.Alterer{Voice: voice, Client: c, From: from, Edit: al.applyTo}
 	for _, id := range ids {
-		if err := al.alter(ctx, c, id, from); isNoAnswer(err) {
+		if err := alterer.Alter(ctx, id); isNoAnswer(err) {
 			return fmt.Errorf("after %s, at job %s: %w", counted(altered, "altered job"), id, err)
 		} else if err != nil {
 			notef(os.Stderr, "cannot alter job %s: %s", id, client.Message(err))
@@ -152,42 +147,11 @@ func (al *alteration) choose(ctx context.Context, c *client.Client, filter *api.
 			return ids, nil
 		}
 	}
-	err = listJobs(ctx, c, &api.ListJobsRequest{Filter: filter}, func(job *api.Job) error {
+	err = c.EachJob(ctx, &api.ListJobsRequest{Filter: filter}, func(job *api.Job) error {
 		if !job.State.Finished() {
 			add(job.ID())
 		}
 		return nil
 	})
 	return ids, err
-}
-
-// alter changes one job, starting again from its new spec if someone else changed it first.
-func (al *alteration) alter(ctx context.Context, c *client.Client, id string, from pbs.Submitter) error {
-	for try := 1; ; try++ {
-		job, err := getJob(ctx, c, id)
-		if err != nil {
-			return err
-		}
-		r := pbs.NewRequest(job.Spec, from)
-		if err := al.applyTo(r); err != nil {
-			return err
-		}
-		response, err := client.Call(ctx, c, c.AlterJob, &api.AlterJobRequest{Key: client.NewKey(), Id: id, Revision: job.Revision, Spec: r.Spec})
-		if err == nil {
-			al.warnOnce(append(r.Warnings, response.Warnings...))
-			return nil
-		}
-		if connect.CodeOf(err) != connect.CodeAborted || try == alterTries {
-			return err
-		}
-	}
-}
-
-func (al *alteration) warnOnce(warnings []string) {
-	for i, warning := range warnings {
-		if !al.warned[warning] {
-			al.warned[warning] = true
-			warn(warnings[i : i+1])
-		}
-	}
 }

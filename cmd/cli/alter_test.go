@@ -11,7 +11,7 @@ import (
 
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/client"
-	"github.com/batchd/batchd/pbs"
+	"github.com/batchd/batchd/cmd/steps"
 )
 
 // contestedJob is altered by someone else between a client's first read and its write.
@@ -48,7 +48,7 @@ func TestAlterKeepsAChangeMadeInBetween(t *testing.T) {
 	if err := fallibleEdit(&al.requestFlags, parseWalltime, setWalltime)("+1m"); err != nil {
 		t.Fatal(err)
 	}
-	if err := al.alter(t.Context(), c, "1", pbs.Submitter{}); err != nil {
+	if err := (&steps.Alterer{Client: c, Edit: al.applyTo}).Alter(t.Context(), "1"); err != nil {
 		t.Fatal(err)
 	}
 	if spec := server.job.Spec; spec.Name != "theirs" || spec.Resources.WalltimeSeconds != 160 {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/client"
+	"github.com/batchd/batchd/cmd/steps"
 )
 
 const (
@@ -24,9 +25,7 @@ const (
 )
 
 // exitStatus ends a command with that status and no message.
-type exitStatus int
-
-func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+type exitStatus = steps.ExitStatus
 
 // usageError is a command line that makes no sense, whatever the cluster's state.
 type usageError struct{ error }
@@ -37,6 +36,8 @@ func usagef(format string, args ...any) error { return usageError{fmt.Errorf(for
 type app struct {
 	socket  string
 	timeout time.Duration
+	// links are the other names that the binary answers to.
+	links []string
 }
 
 // dial connects to this host's daemon.
@@ -48,9 +49,9 @@ func (a *app) dial() (*client.Client, error) {
 	return c, err
 }
 
-// Main runs a command line and gives its exit status.
-func Main(args []string) int {
-	root := newRoot(&app{timeout: client.DefaultPatience})
+// Main runs a command line and gives its exit status. links are the names that batchd links makes.
+func Main(args, links []string) int {
+	root := newRoot(&app{timeout: client.DefaultPatience, links: links})
 	// cobra reports wrong flags, arguments and commands before it runs this.
 	understood := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {

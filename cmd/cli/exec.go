@@ -11,6 +11,7 @@ import (
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/client"
 	"github.com/batchd/batchd/cmd/console"
+	"github.com/batchd/batchd/cmd/steps"
 )
 
 // execution is the exec command.
@@ -70,10 +71,10 @@ func (e *execution) run(cmd *cobra.Command, args []string) error {
 			return err
 		}
 	}
-	terminal := newConsole()
+	terminal := voice.Console()
 	// A script must behave alike on one node and on many.
 	terminal.NoInput = e.eachNode || e.eachCPU
-	return exitWithTask(terminal.Run(cmd.Context(), c, commands))
+	return steps.ExitWithTask(terminal.Run(cmd.Context(), c, commands))
 }
 
 // find gives the job's nodes. Inside the job it asks no server, and gives the command this process's environment.
@@ -102,7 +103,7 @@ func runningParts(ctx context.Context, c *client.Client, id api.JobID) ([]*api.P
 	ctx, found := context.WithCancel(ctx)
 	defer found()
 	var job *api.Job
-	err := watchJobs(ctx, c, []string{id.String()}, func(latest *api.Job) {
+	err := c.EachChange(ctx, []string{id.String()}, func(latest *api.Job) {
 		if ctx.Err() == nil && (latest.State != api.Starting || latest.Array != nil) {
 			job = latest
 			found()

@@ -57,7 +57,7 @@ func groupOf(spec *api.JobSpec) string { return cmp.Or(spec.GetChargedGroup(), s
 func (s *sheet) progress(job *api.Job) {
 	s.line("State", job.State.Word())
 	s.line("Reason", reasonText(job))
-	s.line("Members", memberCounts(job.Array))
+	s.line("Members", job.Array.Summary())
 	s.line("Exit code", textIf(job.ExitCode != nil, strconv.Itoa(int(job.GetExitCode()))))
 	s.line("Attempt", textIf(job.Attempt > 1, fmt.Sprint(job.Attempt)))
 	s.line("Nodes", units.FoldNames(jobNodes(job)))
@@ -158,20 +158,6 @@ func reasonText(job *api.Job) string {
 		return job.Detail
 	}
 	return joinSet(": ", job.Reason, job.Detail)
-}
-
-// memberCounts puts the states that matter most first, since a narrow table cuts the end.
-func memberCounts(array *api.Array) string {
-	if array == nil {
-		return ""
-	}
-	var counts []string
-	for _, state := range []api.JobState{api.Failed, api.Running, api.Starting, api.Suspended, api.Pending, api.Held, api.Completed, api.Cancelled} {
-		if n := *array.Members(state); n > 0 {
-			counts = append(counts, fmt.Sprintf("%d %s", n, state.Word()))
-		}
-	}
-	return strings.Join(counts, ", ")
 }
 
 // runTime is empty for a job that is waiting or never started.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/client"
+	"github.com/batchd/batchd/cmd/steps"
 )
 
 // breakingLeader loses its leadership in the middle of its first listing.
@@ -47,7 +48,7 @@ func TestARetriedListingRepeatsNoRow(t *testing.T) {
 		t.Fatal(err)
 	}
 	var got []string
-	err = listJobs(t.Context(), c, &api.ListJobsRequest{}, func(job *api.Job) error {
+	err = c.EachJob(t.Context(), &api.ListJobsRequest{}, func(job *api.Job) error {
 		got = append(got, job.ID().String())
 		return nil
 	})
@@ -68,7 +69,7 @@ func TestOnlyACompletedJobExitsZero(t *testing.T) {
 		{&api.Job{State: api.Cancelled}, 1},
 		{nil, 1},
 	} {
-		if got := jobExitStatus(test.job); got != test.want {
+		if got := steps.StatusOf(test.job); got != test.want {
 			t.Errorf("%v: got %d, want %d", test.job, got, test.want)
 		}
 	}

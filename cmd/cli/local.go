@@ -19,6 +19,7 @@ import (
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/client"
 	"github.com/batchd/batchd/api/host"
+	"github.com/batchd/batchd/cmd/steps"
 	"github.com/batchd/batchd/server"
 )
 
@@ -177,7 +178,7 @@ func runRequests(ctx context.Context, c *client.Client, requests []*api.SubmitRe
 		if err != nil {
 			return 0, err
 		}
-		status = cmp.Or(status, jobExitStatus(job))
+		status = cmp.Or(status, steps.StatusOf(job))
 	}
 	return status, nil
 }

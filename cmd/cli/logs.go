@@ -52,7 +52,7 @@ func logsCommand(a *app) *cobra.Command {
 // followOutput shows the output of a job, an array or one member as it is
 // written, and gives the job once it has finished and all is shown.
 func followOutput(ctx context.Context, c *client.Client, id string, stdout, stderr io.Writer) (*api.Job, error) {
-	job, err := getJob(ctx, c, id)
+	job, err := c.Job(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +80,7 @@ func (v *outputViewer) showTarget(ctx context.Context, target *api.Target) error
 	if !single {
 		id = api.WholeJob(target.Number)
 	}
-	job, err := getJob(ctx, v.c, id.String())
+	job, err := v.c.Job(ctx, id.String())
 	switch {
 	case err != nil:
 		return err
@@ -104,7 +104,7 @@ func (v *outputViewer) showJob(ctx context.Context, job *api.Job) (*api.Job, err
 	}
 	err := v.showMembers(ctx, job, job.Spec.Array.Ranges)
 	if v.follow && ctx.Err() == nil && (err == nil || err == errSomeOutputMissing) { //nolint:errorlint // never wrapped
-		if err := watchJobs(ctx, v.c, []string{job.ID().String()}, func(latest *api.Job) { job = latest }); err != nil {
+		if err := v.c.EachChange(ctx, []string{job.ID().String()}, func(latest *api.Job) { job = latest }); err != nil {
 			return nil, err
 		}
 	}
@@ -118,7 +118,7 @@ func (v *outputViewer) showMembers(ctx context.Context, array *api.Job, ranges [
 	for batch := range indexBatches(ranges, array.Spec.Array.Ranges) {
 		var members []*api.Job
 		target := &api.Target{Number: array.Number, Ranges: batch}
-		err := listJobs(ctx, v.c, &api.ListJobsRequest{Filter: &api.JobFilter{Ids: []string{target.Text()}}}, func(member *api.Job) error {
+		err := v.c.EachJob(ctx, &api.ListJobsRequest{Filter: &api.JobFilter{Ids: []string{target.Text()}}}, func(member *api.Job) error {
 			members = append(members, member)
 			return nil
 		})
@@ -167,12 +167,12 @@ func (v *outputViewer) showOne(ctx context.Context, job *api.Job) (_ *api.Job, e
 	}
 	if _, err = v.copyNew(ctx, job); err != nil && ctx.Err() == nil && !isNoAnswer(err) {
 		// A spool file may have been delivered since the job was read.
-		if latest, lookup := getJob(ctx, v.c, job.ID().String()); lookup == nil {
+		if latest, lookup := v.c.Job(ctx, job.ID().String()); lookup == nil {
 			_, err = v.copyNew(ctx, latest)
 		}
 	}
 	if v.follow {
-		noteBadEnd(v.stderr, job)
+		voice.NoteBadEnd(v.stderr, job)
 	}
 	return job, err
 }
@@ -183,7 +183,7 @@ func (v *outputViewer) copyUntilFinished(parent context.Context, job *api.Job) (
 	watcher, ctx := errgroup.WithContext(parent)
 	watcher.Go(func() error {
 		defer close(changes)
-		return watchJobs(ctx, v.c, []string{id}, func(latest *api.Job) {
+		return v.c.EachChange(ctx, []string{id}, func(latest *api.Job) {
 			// Only the newest word counts, so a slow reader of the output never stalls the watch.
 			select {
 			case <-changes:
@@ -192,14 +192,14 @@ func (v *outputViewer) copyUntilFinished(parent context.Context, job *api.Job) (
 			changes <- latest
 		})
 	})
-	noteStartFailures(v.stderr, nil, job)
+	voice.NoteStartFailures(v.stderr, nil, job)
 	for pause, warned := firstOutputPause, false; ; {
 		select {
 		case latest, open := <-changes:
 			if !open {
 				return job, watcher.Wait()
 			}
-			noteStartFailures(v.stderr, job, latest)
+			voice.NoteStartFailures(v.stderr, job, latest)
 			if latest.GetRun().GetPlacement() != job.GetRun().GetPlacement() {
 				// The next attempt may write elsewhere. This one's node may be the reason that there is a next.
 				brief, cancel := context.WithTimeout(ctx, time.Second)

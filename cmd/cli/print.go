@@ -6,41 +6,18 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strconv"
 	"strings"
 	"time"
-	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/term"
 
 	"github.com/batchd/batchd/api/units"
+	"github.com/batchd/batchd/cmd/steps"
 )
 
-// steersTerminal reports whether a terminal would act on a character, not show it.
-func steersTerminal(r rune) bool {
-	return unicode.IsControl(r) || r > unicode.MaxLatin1 && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
-}
-
 // printable makes users' text one line that a terminal only shows.
-func printable(text string) string { return escapeExcept(text, "") }
-
-func escapeExcept(text, kept string) string {
-	if utf8.ValidString(text) && !strings.ContainsFunc(text, steersTerminal) {
-		return text
-	}
-	var out strings.Builder
-	for text != "" {
-		r, size := utf8.DecodeRuneInString(text)
-		if r == utf8.RuneError || steersTerminal(r) && !strings.ContainsRune(kept, r) {
-			out.WriteString(strings.Trim(strconv.Quote(text[:size]), `"`))
-		} else {
-			out.WriteString(text[:size])
-		}
-		text = text[size:]
-	}
-	return out.String()
-}
+func printable(text string) string { return units.Escape(text, "") }
 
 func isTerminal(w io.Writer) bool {
 	file, ok := w.(*os.File)
@@ -50,15 +27,17 @@ func isTerminal(w io.Writer) bool {
 // printFile writes a user's file: exactly, except to a terminal.
 func printFile(w io.Writer, text string) error {
 	if isTerminal(w) {
-		text = escapeExcept(text, "\n\t")
+		text = units.Escape(text, "\n\t")
 	}
 	_, err := io.WriteString(w, text)
 	return err
 }
 
+const voice steps.Voice = "batchd"
+
 // notef writes one line that is not a result.
 func notef(stderr io.Writer, format string, args ...any) {
-	fmt.Fprintf(stderr, "batchd: %s\n", printable(fmt.Sprintf(format, args...)))
+	voice.Fprintf(stderr, format, args...)
 }
 
 func encodeJSON[T any](value T, indent string) ([]byte, error) {
@@ -68,7 +47,7 @@ func encodeJSON[T any](value T, indent string) ([]byte, error) {
 	encoder.SetIndent("", indent)
 	err := encoder.Encode(value)
 	// JSON itself escapes only the controls below the space.
-	missed := func(r rune) bool { return r > '~' && steersTerminal(r) }
+	missed := func(r rune) bool { return r > '~' && units.SteersTerminal(r) }
 	if !bytes.ContainsFunc(encoded.Bytes(), missed) {
 		return encoded.Bytes(), err
 	}

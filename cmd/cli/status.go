@@ -108,7 +108,7 @@ func (o *statusOptions) show(ctx context.Context, c *client.Client, filter *api.
 				result = exitStatus(exitFailure)
 			}
 		}
-	} else if err = listJobs(ctx, c, &api.ListJobsRequest{Filter: filter, All: o.all, Members: o.members}, view.row); err != nil {
+	} else if err = c.EachJob(ctx, &api.ListJobsRequest{Filter: filter, All: o.all, Members: o.members}, view.row); err != nil {
 		return err
 	} else if text, ok := view.(*textView); ok && len(text.rows) == 0 {
 		notef(os.Stderr, "no jobs%s", textIf(!o.all && len(filter.States)+len(filter.Ids) == 0, " are waiting or running; --all lists finished ones"))
@@ -121,9 +121,9 @@ func (o *statusOptions) show(ctx context.Context, c *client.Client, filter *api.
 
 func showNamed(ctx context.Context, c *client.Client, id string, view jobView) error {
 	if _, err := api.ParseJobID(id); err != nil {
-		return listJobs(ctx, c, &api.ListJobsRequest{Filter: &api.JobFilter{Ids: []string{id}}}, view.row)
+		return c.EachJob(ctx, &api.ListJobsRequest{Filter: &api.JobFilter{Ids: []string{id}}}, view.row)
 	}
-	job, err := getJob(ctx, c, id)
+	job, err := c.Job(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -185,7 +185,7 @@ func (v *textView) row(job *api.Job) error {
 	id, about := job.ID().String(), reasonText(job)
 	switch {
 	case job.Array != nil:
-		id, about = id+"[]", joinSet("; ", memberCounts(job.Array), textIf(!job.State.Finished(), about))
+		id, about = id+"[]", joinSet("; ", job.Array.Summary(), textIf(!job.State.Finished(), about))
 	case job.State.Placed() || job.State == api.Completed:
 		about = joinSet("; ", units.FoldNames(jobNodes(job)), textIf(job.State != api.Completed, about))
 	}

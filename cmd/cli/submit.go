@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"os"
@@ -12,6 +11,7 @@ import (
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/account"
 	"github.com/batchd/batchd/api/client"
+	"github.com/batchd/batchd/cmd/steps"
 	"github.com/batchd/batchd/pbs"
 )
 
@@ -64,7 +64,7 @@ func (s *submission) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	request, err := d.finish(&s.requestFlags)
+	request, err := finish(d, &s.requestFlags)
 	if err != nil {
 		return err
 	}
@@ -87,12 +87,12 @@ func (s *submission) run(cmd *cobra.Command, args []string) error {
 		}
 	}
 	if s.wait || d.Block {
-		return exitWithJob(cmd.Context(), c, id)
+		return voice.ExitWithJob(cmd.Context(), c, id)
 	}
 	return nil
 }
 
-func (s *submission) read(args []string, isCommand bool) (*draft, error) {
+func (s *submission) read(args []string, isCommand bool) (*steps.Draft, error) {
 	d, err := newDraft(!s.dryRun)
 	switch {
 	case err != nil:
@@ -100,10 +100,10 @@ func (s *submission) read(args []string, isCommand bool) (*draft, error) {
 	case args[0] == "":
 		return nil, usagef("the name of the script or command is empty")
 	case isCommand:
-		d.setCommand(args)
+		d.SetCommand(args)
 		return d, nil
 	}
-	err = d.readScript(args[0])
+	err = readScript(d, args[0])
 	if len(args) > 1 {
 		d.Spec.Args = args[1:]
 	}
@@ -132,16 +132,4 @@ func (s *submission) show(w io.Writer, spec *api.JobSpec) error {
 	}
 	printJobDetail(w, &api.Job{Spec: spec})
 	return nil
-}
-
-// exitWithJob waits for a job's end and takes on its status.
-func exitWithJob(ctx context.Context, c *client.Client, id string) error {
-	jobs, err := waitForJobs(ctx, c, []string{id})
-	if err != nil {
-		return err
-	}
-	if len(jobs) == 0 {
-		return fmt.Errorf("the cluster no longer knows job %s", id)
-	}
-	return exitStatus(jobExitStatus(jobs[0]))
 }

@@ -46,7 +46,7 @@ func TestUsersTextNeverSteersTheTerminal(t *testing.T) {
 	_ = view.row(job)
 	_ = view.print(&out)
 	printJobDetail(&out, job)
-	noteBadEnd(&out, job)
+	voice.NoteBadEnd(&out, job)
 	if n := strings.Count(out.String(), `a\x1b[2J\n\u009b\u202e\xff\x7fz`); n != 8 {
 		t.Errorf("the text is shown escaped %d times, want 8:\n%s", n, out.String())
 	}

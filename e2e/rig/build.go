@@ -17,7 +17,7 @@ var (
 	errBuild  error
 )
 
-// Binary gives the path of batchd, built from this checkout.
+// Binary gives the path of batchd, built from this checkout. Its links, such as qsub, are beside it.
 func Binary(t T) string {
 	t.Helper()
 	buildOnce.Do(func() { errBuild = build() })
@@ -61,6 +61,9 @@ func build() error {
 	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", binary, "./cmd/batchd")
 	cmd.Dir, cmd.Env = root, append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w\n%s", err, out)
+	}
+	if out, err := exec.Command(binary, "links", binDir).CombinedOutput(); err != nil {
 		return fmt.Errorf("%w\n%s", err, out)
 	}
 	return os.Chmod(binary, 0o755)

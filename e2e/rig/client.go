@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -53,11 +54,11 @@ func (u Client) socket() string {
 	return u.cluster.Path("none.sock")
 }
 
-// Command prepares any program to run as the user, in the work directory. The program "batchd" is the built one.
+// Command prepares any program to run as the user, in the work directory. "batchd" and its links, such as "qsub", are the built ones.
 func (u Client) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	c := u.cluster
-	if program == "batchd" {
-		program = c.binary
+	if built := filepath.Join(filepath.Dir(c.binary), program); exists(built) {
+		program = built
 	}
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir, cmd.SysProcAttr, cmd.WaitDelay = c.Work, u.attributes(), 5*time.Second
@@ -98,7 +99,13 @@ func (u Client) Try(args ...string) Result { return u.Exec("batchd", args...) }
 // Run runs a batchd command that must succeed, and gives its output without the last newline.
 func (u Client) Run(args ...string) string {
 	u.cluster.t.Helper()
-	result := u.Try(args...)
+	return u.Output("batchd", args...)
+}
+
+// Output is Run for any program, such as qsub.
+func (u Client) Output(program string, args ...string) string {
+	u.cluster.t.Helper()
+	result := u.Exec(program, args...)
 	if result.Exit != 0 {
 		u.cluster.t.Fatalf("as %s: %s", u.Name, result)
 	}
