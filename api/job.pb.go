@@ -1660,6 +1660,8 @@ type Run struct {
 	// When the present suspension took hold, and the sum of the earlier ones.
 	SuspendedAtNs int64 `protobuf:"varint,23,opt,name=suspended_at_ns,json=suspendedAtNs" json:"suspended_at_ns,omitempty"`
 	SuspendedNs   int64 `protobuf:"varint,24,opt,name=suspended_ns,json=suspendedNs" json:"suspended_ns,omitempty"`
+	// The job was the most overdue of its owner's.
+	Overdue bool `protobuf:"varint,30,opt,name=overdue" json:"overdue,omitempty"`
 	// A part that is gone did not end undisturbed.
 	Disturbed     bool `protobuf:"varint,25,opt,name=disturbed" json:"disturbed,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1862,6 +1864,13 @@ func (x *Run) GetSuspendedNs() int64 {
 		return x.SuspendedNs
 	}
 	return 0
+}
+
+func (x *Run) GetOverdue() bool {
+	if x != nil {
+		return x.Overdue
+	}
+	return false
 }
 
 func (x *Run) GetDisturbed() bool {
@@ -2573,7 +2582,7 @@ const file_job_proto_rawDesc = "" +
 	"\vcpu_time_ns\x18\x06 \x01(\x03R\tcpuTimeNs\x12$\n" +
 	"\x0epeak_mem_bytes\x18\a \x01(\x04R\fpeakMemBytes\x12\x14\n" +
 	"\x05notes\x18\b \x03(\tR\x05notes\x12 \n" +
-	"\vundisturbed\x18\t \x01(\bR\vundisturbed\"\xc5\x06\n" +
+	"\vundisturbed\x18\t \x01(\bR\vundisturbed\"\xdf\x06\n" +
 	"\x03Run\x12\x1c\n" +
 	"\tplacement\x18\x01 \x01(\x04R\tplacement\x12%\n" +
 	"\x05parts\x18\x02 \x03(\v2\x0f.batchd.v1.PartR\x05parts\x12\x18\n" +
@@ -2602,7 +2611,8 @@ const file_job_proto_rawDesc = "" +
 	"\vsuspensions\x18\x15 \x01(\rR\vsuspensions\x12\x1a\n" +
 	"\bunfrozen\x18\x16 \x01(\rR\bunfrozen\x12&\n" +
 	"\x0fsuspended_at_ns\x18\x17 \x01(\x03R\rsuspendedAtNs\x12!\n" +
-	"\fsuspended_ns\x18\x18 \x01(\x03R\vsuspendedNs\x12\x1c\n" +
+	"\fsuspended_ns\x18\x18 \x01(\x03R\vsuspendedNs\x12\x18\n" +
+	"\aoverdue\x18\x1e \x01(\bR\aoverdue\x12\x1c\n" +
 	"\tdisturbed\x18\x19 \x01(\bR\tdisturbed\"0\n" +
 	"\x04Span\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\rR\x05first\x12\x12\n" +

@@ -126,9 +126,10 @@ func (Preemption) EnumDescriptor() ([]byte, []int) {
 type BackfillOrder int32
 
 const (
-	BackfillOrder_BACKFILL_ORDER_SHORTEST_FIRST BackfillOrder = 0
 	// In priority order.
-	BackfillOrder_BACKFILL_ORDER_FIRST_FIT BackfillOrder = 1
+	BackfillOrder_BACKFILL_ORDER_FIRST_FIT BackfillOrder = 0
+	// By predicted run time.
+	BackfillOrder_BACKFILL_ORDER_SHORTEST_FIRST BackfillOrder = 1
 	// The most CPUs first.
 	BackfillOrder_BACKFILL_ORDER_BEST_FIT BackfillOrder = 2
 	// No job passes one that waits for room.
@@ -138,14 +139,14 @@ const (
 // Enum value maps for BackfillOrder.
 var (
 	BackfillOrder_name = map[int32]string{
-		0: "BACKFILL_ORDER_SHORTEST_FIRST",
-		1: "BACKFILL_ORDER_FIRST_FIT",
+		0: "BACKFILL_ORDER_FIRST_FIT",
+		1: "BACKFILL_ORDER_SHORTEST_FIRST",
 		2: "BACKFILL_ORDER_BEST_FIT",
 		3: "BACKFILL_ORDER_NONE",
 	}
 	BackfillOrder_value = map[string]int32{
-		"BACKFILL_ORDER_SHORTEST_FIRST": 0,
-		"BACKFILL_ORDER_FIRST_FIT":      1,
+		"BACKFILL_ORDER_FIRST_FIT":      0,
+		"BACKFILL_ORDER_SHORTEST_FIRST": 1,
 		"BACKFILL_ORDER_BEST_FIT":       2,
 		"BACKFILL_ORDER_NONE":           3,
 	}
@@ -1193,7 +1194,7 @@ func (x *Backfill) GetOrder() BackfillOrder {
 	if x != nil {
 		return x.Order
 	}
-	return BackfillOrder_BACKFILL_ORDER_SHORTEST_FIRST
+	return BackfillOrder_BACKFILL_ORDER_FIRST_FIT
 }
 
 func (x *Backfill) GetDepth() uint32 {
@@ -1787,9 +1788,9 @@ const file_policy_proto_rawDesc = "" +
 	"\x12PREEMPTION_REQUEUE\x10\x01\x12\x16\n" +
 	"\x12PREEMPTION_SUSPEND\x10\x02\x12\x19\n" +
 	"\x15PREEMPTION_CHECKPOINT\x10\x03*\x86\x01\n" +
-	"\rBackfillOrder\x12!\n" +
-	"\x1dBACKFILL_ORDER_SHORTEST_FIRST\x10\x00\x12\x1c\n" +
-	"\x18BACKFILL_ORDER_FIRST_FIT\x10\x01\x12\x1b\n" +
+	"\rBackfillOrder\x12\x1c\n" +
+	"\x18BACKFILL_ORDER_FIRST_FIT\x10\x00\x12!\n" +
+	"\x1dBACKFILL_ORDER_SHORTEST_FIRST\x10\x01\x12\x1b\n" +
 	"\x17BACKFILL_ORDER_BEST_FIT\x10\x02\x12\x17\n" +
 	"\x13BACKFILL_ORDER_NONE\x10\x03*E\n" +
 	"\aPacking\x12\x10\n" +

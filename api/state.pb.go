@@ -679,6 +679,7 @@ type Placement struct {
 	// The job's revision when the parts were chosen.
 	Revision      uint32  `protobuf:"varint,2,opt,name=revision" json:"revision,omitempty"`
 	Parts         []*Part `protobuf:"bytes,3,rep,name=parts" json:"parts,omitempty"`
+	Overdue       bool    `protobuf:"varint,4,opt,name=overdue" json:"overdue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -732,6 +733,13 @@ func (x *Placement) GetParts() []*Part {
 		return x.Parts
 	}
 	return nil
+}
+
+func (x *Placement) GetOverdue() bool {
+	if x != nil {
+		return x.Overdue
+	}
+	return false
 }
 
 type PlaceOp struct {
@@ -1689,11 +1697,13 @@ type Usage struct {
 	AtNs       int64                  `protobuf:"varint,3,opt,name=at_ns,json=atNs" json:"at_ns,omitempty"`
 	CpuSeconds float64                `protobuf:"fixed64,4,opt,name=cpu_seconds,json=cpuSeconds" json:"cpu_seconds,omitempty"`
 	GpuSeconds float64                `protobuf:"fixed64,5,opt,name=gpu_seconds,json=gpuSeconds" json:"gpu_seconds,omitempty"`
-	// How long a user's last jobs ran, the newest first.
-	RecentRunNs   []int64 `protobuf:"varint,6,rep,packed,name=recent_run_ns,json=recentRunNs" json:"recent_run_ns,omitempty"`
-	LastStartNs   int64   `protobuf:"varint,7,opt,name=last_start_ns,json=lastStartNs" json:"last_start_ns,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The fractions of their walltime that a user's last jobs ran for, the newest first.
+	RecentRuns []float64 `protobuf:"fixed64,6,rep,packed,name=recent_runs,json=recentRuns" json:"recent_runs,omitempty"`
+	// When an overdue job of a user's was last placed, and when one last ended.
+	OverduePlacedNs int64 `protobuf:"varint,7,opt,name=overdue_placed_ns,json=overduePlacedNs" json:"overdue_placed_ns,omitempty"`
+	OverdueEndedNs  int64 `protobuf:"varint,8,opt,name=overdue_ended_ns,json=overdueEndedNs" json:"overdue_ended_ns,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Usage) Reset() {
@@ -1761,16 +1771,23 @@ func (x *Usage) GetGpuSeconds() float64 {
 	return 0
 }
 
-func (x *Usage) GetRecentRunNs() []int64 {
+func (x *Usage) GetRecentRuns() []float64 {
 	if x != nil {
-		return x.RecentRunNs
+		return x.RecentRuns
 	}
 	return nil
 }
 
-func (x *Usage) GetLastStartNs() int64 {
+func (x *Usage) GetOverduePlacedNs() int64 {
 	if x != nil {
-		return x.LastStartNs
+		return x.OverduePlacedNs
+	}
+	return 0
+}
+
+func (x *Usage) GetOverdueEndedNs() int64 {
+	if x != nil {
+		return x.OverdueEndedNs
 	}
 	return 0
 }
@@ -2213,11 +2230,12 @@ const file_state_proto_rawDesc = "" +
 	"\bSubmitOp\x12&\n" +
 	"\x04spec\x18\x01 \x01(\v2\x12.batchd.v1.JobSpecR\x04spec\x12%\n" +
 	"\x05blobs\x18\x02 \x03(\v2\x0f.batchd.v1.BlobR\x05blobs\x12/\n" +
-	"\brecalled\x18\x03 \x01(\v2\x13.batchd.v1.RecalledR\brecalled\"s\n" +
+	"\brecalled\x18\x03 \x01(\v2\x13.batchd.v1.RecalledR\brecalled\"\x8d\x01\n" +
 	"\tPlacement\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.batchd.v1.JobRefR\x03job\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\rR\brevision\x12%\n" +
-	"\x05parts\x18\x03 \x03(\v2\x0f.batchd.v1.PartR\x05parts\"?\n" +
+	"\x05parts\x18\x03 \x03(\v2\x0f.batchd.v1.PartR\x05parts\x12\x18\n" +
+	"\aoverdue\x18\x04 \x01(\bR\aoverdue\"?\n" +
 	"\aPlaceOp\x124\n" +
 	"\n" +
 	"placements\x18\x01 \x03(\v2\x14.batchd.v1.PlacementR\n" +
@@ -2284,7 +2302,7 @@ const file_state_proto_rawDesc = "" +
 	"\x04part\x18\x03 \x01(\v2\x0f.batchd.v1.PartR\x04part\x12\x12\n" +
 	"\x04rank\x18\x04 \x01(\rR\x04rank\x12\x14\n" +
 	"\x05begun\x18\x05 \x01(\bR\x05begun\x12\x12\n" +
-	"\x04lent\x18\x06 \x01(\bR\x04lent\"\xce\x01\n" +
+	"\x04lent\x18\x06 \x01(\bR\x04lent\"\xfd\x01\n" +
 	"\x05Usage\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\rR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x13\n" +
@@ -2292,9 +2310,11 @@ const file_state_proto_rawDesc = "" +
 	"\vcpu_seconds\x18\x04 \x01(\x01R\n" +
 	"cpuSeconds\x12\x1f\n" +
 	"\vgpu_seconds\x18\x05 \x01(\x01R\n" +
-	"gpuSeconds\x12\"\n" +
-	"\rrecent_run_ns\x18\x06 \x03(\x03R\vrecentRunNs\x12\"\n" +
-	"\rlast_start_ns\x18\a \x01(\x03R\vlastStartNs\"\x9d\x01\n" +
+	"gpuSeconds\x12\x1f\n" +
+	"\vrecent_runs\x18\x06 \x03(\x01R\n" +
+	"recentRuns\x12*\n" +
+	"\x11overdue_placed_ns\x18\a \x01(\x03R\x0foverduePlacedNs\x12(\n" +
+	"\x10overdue_ended_ns\x18\b \x01(\x03R\x0eoverdueEndedNs\"\x9d\x01\n" +
 	"\x04Edge\x12\x1c\n" +
 	"\tdependent\x18\x01 \x01(\x04R\tdependent\x12)\n" +
 	"\x06target\x18\x02 \x01(\v2\x11.batchd.v1.JobRefR\x06target\x122\n" +

@@ -87,8 +87,12 @@ func (m *Machine) indexPlaced(id api.JobID, old, job *api.Job) {
 	}
 }
 
-// Placed yields the jobs and members that hold room, the soonest to end first.
-func (v *View) Placed() iter.Seq[*api.Job] { return v.placed.values() }
+// Placed yields the jobs and members that hold room, the soonest to end first, each after its End or a time past Forever.
+func (v *View) Placed() iter.Seq2[int64, *api.Job] {
+	return func(yield func(int64, *api.Job) bool) {
+		v.placed.tree.Scan(func(r row[timerKey, *api.Job]) bool { return yield(r.key.time, r.value) })
+	}
+}
 
 // Suspending yields the jobs that are suspended or about to be, the oldest first.
 func (v *View) Suspending() iter.Seq[*api.Job] {

@@ -18,7 +18,9 @@ type Kind uint32
 
 // The kinds of party.
 const (
-	User Kind = iota
+	// Cluster has one party, Everyone.
+	Cluster Kind = iota
+	User
 	Group
 	Account
 	Queue
@@ -31,7 +33,7 @@ const (
 func (k Kind) HasShare() bool { return k <= Account }
 
 func (k Kind) String() string {
-	return [...]string{"user", "group", "account", "queue", "QOS", "queue", "QOS"}[k]
+	return [...]string{"cluster", "user", "group", "account", "queue", "QOS", "queue", "QOS"}[k]
 }
 
 // Party is a set of jobs that can bear a limit.
@@ -41,6 +43,9 @@ type Party struct {
 	// User narrows a queue or QOS to one user's jobs.
 	User string
 }
+
+// Everyone is the party of all jobs. Its ledger holds only their use.
+var Everyone = Party{Kind: Cluster}
 
 func (p Party) compare(o Party) int {
 	if p.Kind != o.Kind {
@@ -59,14 +64,14 @@ func (p Party) String() string {
 // Parties is, by kind, the parties that a job belongs to. One with no name is none.
 func Parties(spec *api.JobSpec) [UserInQOS + 1]Party {
 	return [...]Party{
-		{User, spec.User, ""}, {Group, spec.ChargedGroup, ""}, {Account, spec.Account, ""}, {Queue, spec.Queue, ""}, {QOS, spec.Qos, ""},
+		Everyone, {User, spec.User, ""}, {Group, spec.ChargedGroup, ""}, {Account, spec.Account, ""}, {Queue, spec.Queue, ""}, {QOS, spec.Qos, ""},
 		{UserInQueue, spec.Queue, spec.User}, {UserInQOS, spec.Qos, spec.User},
 	}
 }
 
 // Settings is what the policy says of a user, group or account, or nil.
 func (p Party) Settings(pol *api.Policy) *api.Party {
-	return policy.Party([...][]*api.Party{pol.Users, pol.Groups, pol.Accounts}[p.Kind], p.Name)
+	return policy.Party([...][]*api.Party{nil, pol.Users, pol.Groups, pol.Accounts}[p.Kind], p.Name)
 }
 
 // Limits is the party's limits, or nil.
@@ -133,17 +138,17 @@ func loadOf(job *api.Job) (l load) {
 	return l
 }
 
-// recentRuns is how many of a user's run times are kept to predict the next.
-const recentRuns = 2
+// recentRuns is how many of a user's runs are kept to predict the next.
+const recentRuns = 4
 
 // Ledger is a party's present load and its past use.
 type Ledger struct {
 	Party Party
 	load
-	// RecentRunNs is how long a user's last jobs ran, the newest first.
-	RecentRunNs []int64
-	// LastStartNs is when a job of the party's was last placed.
-	LastStartNs int64
+	// RecentRuns is the fractions of their walltime that a user's last jobs ran for, the newest first.
+	RecentRuns []float64
+	// These are when an overdue job of a user's was last placed, and when one last ended.
+	OverduePlacedNs, OverdueEndedNs int64
 
 	atNs                   int64
 	cpuSeconds, gpuSeconds float64
@@ -168,13 +173,27 @@ func (v *View) Ledgers(kind Kind) iter.Seq[*Ledger] {
 	return v.ledgers.while(Party{Kind: kind}, func(p Party) bool { return p.Kind == kind })
 }
 
+// Active yields the users, groups or accounts that have unfinished jobs.
+func (v *View) Active(kind Kind) iter.Seq[Party] {
+	return v.active.while(Party{Kind: kind}, func(p Party) bool { return p.Kind == kind })
+}
+
 func (m *Machine) changeLedger(party Party, edit func(*Ledger)) {
-	ledger := *m.state.Ledger(party)
+	v := &m.state
+	ledger := *v.Ledger(party)
 	ledger.Party = party
-	if edit(&ledger); ledger.load == (load{}) && !party.Kind.HasShare() {
-		m.state.ledgers.delete(party)
-	} else {
-		m.state.ledgers.put(party, &ledger)
+	was := ledger.load != load{}
+	edit(&ledger)
+	is := ledger.load != load{}
+	if !is && !party.Kind.HasShare() {
+		v.ledgers.delete(party)
+		return
+	}
+	v.ledgers.put(party, &ledger)
+	if was && !is {
+		v.active.delete(party)
+	} else if is && !was && party.Kind.HasShare() {
+		v.active.put(party, party)
 	}
 }
 
@@ -205,6 +224,12 @@ func (m *Machine) post(job *api.Job, change load) {
 	if change == (load{}) {
 		return
 	}
+	if change.CPUs != 0 {
+		m.changeLedger(Everyone, func(l *Ledger) {
+			m.accrue(l)
+			l.CPUs, l.GPUs = l.CPUs+change.CPUs, l.GPUs+change.GPUs
+		})
+	}
 	for _, party := range Parties(job.Spec) {
 		if party.Name == "" {
 			continue
@@ -213,8 +238,8 @@ func (m *Machine) post(job *api.Job, change load) {
 			if change.CPUs != 0 && party.Kind.HasShare() {
 				m.accrue(l)
 			}
-			if change.CPUs > 0 && job.State == api.Starting {
-				l.LastStartNs = job.Run.PlacedAtNs
+			if party.Kind == User && change.CPUs > 0 && job.State == api.Starting && job.Run.Overdue {
+				l.OverduePlacedNs = job.Run.PlacedAtNs
 			}
 			l.load = l.plus(1, change)
 		})
@@ -227,8 +252,18 @@ func RunTime(job *api.Job, nowNs int64) int64 {
 }
 
 func (m *Machine) noteRunTime(job *api.Job) {
+	walltime := job.Spec.Resources.WalltimeSeconds
+	if walltime == 0 && !job.Run.Overdue {
+		return
+	}
 	m.changeLedger(Parties(job.Spec)[User], func(l *Ledger) {
-		l.RecentRunNs = slices.Concat([]int64{RunTime(job, job.EndedAtNs)}, l.RecentRunNs[:min(len(l.RecentRunNs), recentRuns-1)])
+		if walltime > 0 {
+			ran := min(1, time.Duration(RunTime(job, job.EndedAtNs)).Seconds()/float64(walltime))
+			l.RecentRuns = slices.Concat([]float64{ran}, l.RecentRuns[:min(len(l.RecentRuns), recentRuns-1)])
+		}
+		if job.Run.Overdue {
+			l.OverdueEndedNs = m.state.now
+		}
 	})
 }
 
@@ -252,7 +287,7 @@ func (v *View) usages(yield func(*api.Usage) bool) {
 	for l := range v.ledgers.values() {
 		if !l.Party.Kind.HasShare() || !yield(&api.Usage{
 			Kind: uint32(l.Party.Kind), Name: l.Party.Name, AtNs: l.atNs, CpuSeconds: l.cpuSeconds, GpuSeconds: l.gpuSeconds,
-			RecentRunNs: l.RecentRunNs, LastStartNs: l.LastStartNs,
+			RecentRuns: l.RecentRuns, OverduePlacedNs: l.OverduePlacedNs, OverdueEndedNs: l.OverdueEndedNs,
 		}) {
 			return
 		}
@@ -261,6 +296,7 @@ func (v *View) usages(yield func(*api.Usage) bool) {
 
 func (m *Machine) restoreUsage(u *api.Usage) {
 	m.changeLedger(Party{Kind: Kind(u.Kind), Name: u.Name}, func(l *Ledger) {
-		l.atNs, l.cpuSeconds, l.gpuSeconds, l.RecentRunNs, l.LastStartNs = u.AtNs, u.CpuSeconds, u.GpuSeconds, u.RecentRunNs, u.LastStartNs
+		l.atNs, l.cpuSeconds, l.gpuSeconds = u.AtNs, u.CpuSeconds, u.GpuSeconds
+		l.RecentRuns, l.OverduePlacedNs, l.OverdueEndedNs = u.RecentRuns, u.OverduePlacedNs, u.OverdueEndedNs
 	})
 }

@@ -20,7 +20,7 @@ func (m *Machine) place(op *api.PlaceOp) {
 		m.state.lastPlacement++
 		n := uint32(len(p.Parts))
 		// One node prepares and starts in one step. Several must all be ready first.
-		job.Run = &api.Run{Placement: m.state.lastPlacement, Parts: p.Parts, Attempt: job.Attempt + 1, PlacedAtNs: m.state.now, Permitted: n == 1, Unready: n, Remaining: n}
+		job.Run = &api.Run{Placement: m.state.lastPlacement, Parts: p.Parts, Attempt: job.Attempt + 1, PlacedAtNs: m.state.now, Permitted: n == 1, Unready: n, Remaining: n, Overdue: p.Overdue}
 		for rank, part := range p.Parts {
 			m.hold(&api.Holding{Placement: job.Run.Placement, Job: p.Job, Part: part, Rank: uint32(rank)})
 		}

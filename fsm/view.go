@@ -41,6 +41,7 @@ type View struct {
 	heads            table[Shape, *Head]
 	placed           table[timerKey, *api.Job]
 	claimants        table[api.JobID, *api.Job]
+	active           table[Party, Party]
 	timers           set[timerKey]
 	edgesByDependent table[edgeKey, *api.Edge]
 	receiptsByAge    set[receiptAge]
@@ -62,6 +63,7 @@ func emptyView() View {
 		heads:            newTable[Shape, *Head](Shape.compare),
 		placed:           newTable[timerKey, *api.Job](timerKey.compare),
 		claimants:        newTable[api.JobID, *api.Job](api.JobID.Compare),
+		active:           newTable[Party, Party](Party.compare),
 		timers:           newTable[timerKey, struct{}](timerKey.compare),
 		edgesByDependent: newTable[edgeKey, *api.Edge](edgesByDependent),
 		receiptsByAge:    newTable[receiptAge, struct{}](receiptAge.compare),
@@ -87,6 +89,7 @@ func (v *View) clone() *View {
 	c.heads.detach()
 	c.placed.detach()
 	c.claimants.detach()
+	c.active.detach()
 	return &c
 }
 

@@ -41,10 +41,10 @@ func newDraft(text string) *draft {
 				Queue: 1000, Qos: 1000, User: 1000, Group: 1000, Account: 1000,
 				Slowdown: 10, Target: 1,
 				// The last two hold only where some group, or some account, has a share.
-				UserFairshare: 100, GroupFairshare: 100, AccountFairshare: 100,
+				UserFairshare: 200, GroupFairshare: 200, AccountFairshare: 200,
 			},
-			Fairshare: &api.Fairshare{HalfLifeSeconds: 7 * 24 * hour, GpuWeight: 8},
-			Backfill:  &api.Backfill{Order: api.BackfillOrder_BACKFILL_ORDER_SHORTEST_FIRST, Depth: 1, Predict: true, OverdueSeconds: 24 * hour},
+			Fairshare: &api.Fairshare{HalfLifeSeconds: 24 * hour, GpuWeight: 8},
+			Backfill:  &api.Backfill{Order: api.BackfillOrder_BACKFILL_ORDER_FIRST_FIT, Depth: 2, Predict: true, OverdueSeconds: 48 * hour},
 		},
 		usualQos: &api.Qos{CheckpointSignal: usr1, CheckpointGraceSeconds: 60},
 	}
