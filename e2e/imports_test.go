@@ -24,7 +24,7 @@ var mayImport = map[string][]string{
 	"sched":  {"fsm"},
 	"server": {"sched", "fsm", "gossip"},
 	"agent":  {"gossip"},
-	"cmd":    {"server", "agent", "pbs", "fsm/policy"},
+	"cmd":    {"server", "agent", "pbs", "fsm/policy", "sched/sim"},
 }
 
 // impure is the packages through which fsm and sched could reach the world outside. Those of api do I/O.

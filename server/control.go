@@ -11,6 +11,7 @@ import (
 	"github.com/batchd/batchd/api/client"
 	"github.com/batchd/batchd/fsm"
 	"github.com/batchd/batchd/fsm/policy"
+	"github.com/batchd/batchd/sched"
 	"github.com/batchd/batchd/server/history"
 )
 
@@ -107,7 +108,7 @@ func (c *choice) fill(f filter) error {
 
 func (c *choice) add(job *api.Job, target *api.Target) (err error) {
 	if c.requeues() && job.State.Finished() && !c.user.operator {
-		if err := policy.Readmit(c.view.Policy, job.Spec, reserving(c.view)); err != nil {
+		if err := policy.Readmit(c.view.Policy, job.Spec, sched.Reserving(c.view)); err != nil {
 			c.op.Problems = append(c.op.Problems, fmt.Sprintf("job %s cannot wait again: %s", job.ID(), client.Message(err)))
 			return nil
 		}

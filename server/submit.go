@@ -3,13 +3,11 @@ package server
 import (
 	"cmp"
 	"context"
-	"errors"
 
 	"connectrpc.com/connect/v2"
 
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/pki"
-	"github.com/batchd/batchd/fsm"
 	"github.com/batchd/batchd/fsm/policy"
 	"github.com/batchd/batchd/sched"
 )
@@ -38,7 +36,7 @@ func (b batchService) Submit(ctx context.Context, request *api.SubmitRequest) (*
 		if err := policy.CheckBoost(0, request.Spec.GetBoost(), u.operator); err != nil {
 			return policy.CallError(err)
 		}
-		spec, err := policy.Admit(r.view.Policy, owned, fitting(r.view, nil, &response.Warnings))
+		spec, err := policy.Admit(r.view.Policy, owned, sched.Fitting(r.view, nil, &response.Warnings))
 		if err != nil {
 			return policy.CallError(err)
 		}
@@ -67,38 +65,6 @@ func newBlob(data []byte) *api.Blob {
 		return nil
 	}
 	return &api.Blob{Hash: pki.Hash(data), Data: data}
-}
-
-// reserving makes the check of the reservation that a job names, if it names one.
-func reserving(view *fsm.View) func(*api.JobSpec) error {
-	return func(spec *api.JobSpec) error {
-		if spec.Reservation == "" {
-			return nil
-		}
-		return policy.CheckNamedReservation(view.Reservations(), spec)
-	}
-}
-
-// fitting makes the check of whether the cluster could take a job, which was as given if it is altered.
-// Each job that passes leaves its warnings.
-func fitting(view *fsm.View, was *api.JobSpec, warnings *[]string) func(*api.JobSpec) error {
-	return func(spec *api.JobSpec) error {
-		if err := reserving(view)(spec); err != nil {
-			return err
-		}
-		// The state machine has the last word on this, but a full queue must not end a route.
-		if err := view.CheckQueued(spec, was); err != nil {
-			return err
-		}
-		found := sched.MatchAttributes(view, spec.Resources)
-		if err := sched.Feasible(view, spec); errors.Is(err, sched.ErrNoNodes) {
-			found = append(found, err.Error()+": the job waits for an agent to join")
-		} else if err != nil {
-			return connect.Errorf(connect.CodeOutOfRange, "no node can run this job: %v", err)
-		}
-		*warnings = found
-		return nil
-	}
 }
 
 // recallDependencies checks that each job named exists, and fetches those that have left the state.
@@ -152,7 +118,7 @@ func (b batchService) AlterJob(ctx context.Context, request *api.AlterJobRequest
 		case job.Revision != request.Revision:
 			return connect.Errorf(connect.CodeAborted, "job %s was altered meanwhile", id)
 		}
-		alterer := policy.Alterer{Policy: r.view.Policy, Operator: u.operator, Fits: fitting(r.view, job.Spec, &response.Warnings)}
+		alterer := policy.Alterer{Policy: r.view.Policy, Operator: u.operator, Fits: sched.Fitting(r.view, job.Spec, &response.Warnings)}
 		spec, change, err := alterer.Alter(job, r.view.Members(job.Number), request.Spec)
 		if err != nil {
 			return policy.CallError(err)
