@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"errors"
 	"iter"
 	"slices"
 
@@ -77,6 +78,64 @@ func memberIndices(array *api.Job, ranges []*api.IndexRange) iter.Seq[uint32] {
 			}
 		}
 	}
+}
+
+// list passes on what a filter names, each once and in ID order. With members, an array gives those and not itself.
+func (r records) list(f filter, members, finished bool, visit func(*api.Job) error) error {
+	whole := func(job *api.Job) error {
+		if job.Array != nil && members && f.matches(job) {
+			return r.eachMember(job, nil, finished, visit)
+		}
+		return visit(job)
+	}
+	if len(f.targets) == 0 {
+		return r.each(finished, whole)
+	}
+	for rest := f.targets; len(rest) > 0; {
+		var job *api.Job
+		var ranges []*api.IndexRange
+		named := len(rest[0].Ranges) == 0
+		for number := rest[0].Number; len(rest) > 0 && rest[0].Number == number; rest = rest[1:] {
+			var err error
+			if job, err = r.whole(rest[0]); err != nil {
+				return err
+			}
+			ranges = append(ranges, rest[0].Ranges...)
+		}
+		if named {
+			if err := whole(job); err != nil {
+				return err
+			}
+		}
+		if len(ranges) == 0 || named && members || !f.matches(job) {
+			continue
+		}
+		if api.CountIndices(ranges) > 2*api.MaxArrayMembers {
+			return errManyTimesOver
+		}
+		if err := r.eachMember(job, union(ranges), finished, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var errManyTimesOver = invalid(errors.New("the IDs name the same members many times over"))
+
+// union makes ascending ranges of ones that may overlap or interleave.
+func union(ranges []*api.IndexRange) (merged []*api.IndexRange) {
+	if api.CheckIndexRanges(ranges) == nil {
+		return ranges
+	}
+	var last *api.IndexRange
+	for _, index := range slices.Compact(slices.Sorted(api.Indices(ranges))) {
+		if last == nil || last.First != last.Last && index-last.Last != last.Step {
+			last = &api.IndexRange{First: index, Last: index}
+			merged = append(merged, last)
+		}
+		last.Step, last.Last = index-last.Last, index
+	}
+	return merged
 }
 
 // eachMember passes on an array's members in order. Those in the history come only with finished.

@@ -128,25 +128,8 @@ func (b batchService) ListJobs(ctx context.Context, request *api.ListJobsRequest
 		}
 		return out.add(show.row(job))
 	}
-	list := func(job *api.Job, ranges []*api.IndexRange) error {
-		if job.Array != nil && (request.Members || len(ranges) > 0) && f.matches(job) {
-			return r.eachMember(job, ranges, finished, row)
-		}
-		return row(job)
-	}
-	for _, target := range f.targets {
-		job, err := r.whole(target)
-		if err == nil {
-			err = list(job, target.Ranges)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if len(f.targets) == 0 {
-		if err := r.each(finished, func(job *api.Job) error { return list(job, nil) }); err != nil {
-			return err
-		}
+	if err := r.list(f, request.Members, finished, row); err != nil {
+		return err
 	}
 	return out.flush()
 }

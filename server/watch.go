@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -106,7 +105,7 @@ func follow(r records, targets []*api.Target) (map[uint64]*followed, []uint64, e
 			f.ids = append(f.ids, api.JobID{Number: job.Number, Index: int64(index)})
 		}
 		if len(f.ids) > api.MaxArrayMembers+1 {
-			return nil, nil, invalid(errors.New("the IDs name the same members many times over"))
+			return nil, nil, errManyTimesOver
 		}
 	}
 	return jobs, numbers, nil

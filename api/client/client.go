@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net"
 	"net/http"
 	"os"
@@ -144,9 +145,7 @@ func (f roundTripper) Do(r *http.Request) (*http.Response, error) {
 func WithHeader(transport http.RoundTripper, header http.Header) http.RoundTripper {
 	return roundTripper(func(r *http.Request) (*http.Response, error) {
 		r = r.Clone(r.Context())
-		for name, values := range header {
-			r.Header[name] = values
-		}
+		maps.Copy(r.Header, header)
 		return transport.RoundTrip(r)
 	})
 }

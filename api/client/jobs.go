@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/batchd/batchd/api"
@@ -29,34 +28,18 @@ func (c *Client) EachJob(ctx context.Context, request *api.ListJobsRequest, each
 // EachPage passes on a listing as it comes. One that broke and began again is skipped up to where it was.
 func (c *Client) EachPage(ctx context.Context, request *api.ListJobsRequest, each func(*api.JobPage) error) error {
 	var last api.JobID
-	isNew := func(id api.JobID) bool { return id.Compare(last) > 0 }
-	if len(request.Filter.GetIds()) > 1 {
-		// Several ranges of one array may interleave or overlap. All else comes in ID order.
-		seen := map[api.JobID]bool{}
-		isNew = func(id api.JobID) bool {
-			seen[last] = true
-			return !seen[id]
-		}
-	}
 	repeated := func(job *api.Job) bool {
-		if !isNew(job.ID()) {
+		if job.ID().Compare(last) <= 0 {
 			return true
 		}
 		last = job.ID()
 		return false
 	}
 	open := func(ctx context.Context) (api.BatchListJobsClientStream, error) { return c.ListJobs(ctx, request) }
-	for {
-		from := last
-		err := Follow(ctx, c, open, func(page *api.JobPage) error {
-			page.Jobs = slices.DeleteFunc(page.Jobs, repeated)
-			return each(page)
-		})
-		// A pager that sits on the output uses up the client's patience, through no fault of the cluster.
-		if !errors.Is(err, ErrNoAnswer) || last == from {
-			return err
-		}
-	}
+	return Follow(ctx, c, open, func(page *api.JobPage) error {
+		page.Jobs = slices.DeleteFunc(page.Jobs, repeated)
+		return each(page)
+	})
 }
 
 // EachChange passes on each job as it changes, until all have finished. After a broken stream it repeats them.

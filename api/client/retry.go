@@ -43,7 +43,7 @@ func Message(err error) string {
 //	client.Call(ctx, c, c.Submit, request)
 func Call[Request, Response any](ctx context.Context, c *Client, call func(context.Context, Request) (Response, error), request Request) (Response, error) {
 	var response Response
-	err := c.retry(ctx, func(ctx context.Context, _ func()) (err error) {
+	err := c.retry(ctx, func(ctx context.Context, _ unhurried) (err error) {
 		response, err = call(ctx, request)
 		return err
 	})
@@ -58,10 +58,10 @@ type Receiver[Message any] interface {
 
 // Follow passes each message of a stream to each until the stream ends. A
 // broken stream is opened again, so open must resume, or each must bear
-// repeats. Every message renews the client's patience.
+// repeats. Every message renews the client's patience, and the time that each takes does not count.
 func Follow[Stream Receiver[Message], Message any](ctx context.Context, c *Client, open func(context.Context) (Stream, error), each func(Message) error) error {
 	var refused error
-	err := c.retry(ctx, func(ctx context.Context, renew func()) error {
+	err := c.retry(ctx, func(ctx context.Context, offTheClock unhurried) error {
 		stream, err := open(ctx)
 		if err != nil {
 			return err
@@ -74,8 +74,7 @@ func Follow[Stream Receiver[Message], Message any](ctx context.Context, c *Clien
 			} else if err != nil {
 				return err
 			}
-			renew()
-			if refused = each(message); refused != nil {
+			if offTheClock(func() { refused = each(message) }); refused != nil {
 				return nil
 			}
 		}
@@ -83,7 +82,10 @@ func Follow[Stream Receiver[Message], Message any](ctx context.Context, c *Clien
 	return errors.Join(err, refused)
 }
 
-func (c *Client) retry(parent context.Context, try func(ctx context.Context, renew func()) error) error {
+// unhurried runs work with the client's patience stopped, and then renews it.
+type unhurried func(work func())
+
+func (c *Client) retry(parent context.Context, try func(context.Context, unhurried) error) error {
 	patience := min(c.Patience, api.MaxRetry)
 	ctx, cancel := context.WithCancel(parent)
 	defer cancel()
@@ -91,7 +93,11 @@ func (c *Client) retry(parent context.Context, try func(ctx context.Context, ren
 	defer timer.Stop()
 	cause := "no reply"
 	for pause := firstPause; ; pause = min(2*pause, lastPause) {
-		err := try(ctx, func() { timer.Reset(patience) })
+		err := try(ctx, func(work func()) {
+			timer.Stop()
+			work()
+			timer.Reset(patience)
+		})
 		if err == nil || !Transient(err) {
 			return err
 		}
