@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"strconv"
 	"syscall"
 
@@ -16,7 +17,11 @@ import (
 	"github.com/batchd/batchd/api/pki"
 )
 
-const userHeader = "Batchd-User"
+const (
+	userHeader = "Batchd-User"
+	// maxStrangerBytes bounds a call without a certificate, which can only be an enrolment.
+	maxStrangerBytes = 8 << 10
+)
 
 // User is a person as a daemon vouches for them.
 type User struct {
@@ -77,8 +82,13 @@ func AccountOf(ctx context.Context, self string) (*account.User, error) {
 	if err != nil {
 		return nil, connect.Errorf(connect.CodeFailedPrecondition, "%s: %v", name, err)
 	}
-	if (caller.User.System || account.IsSystem(user.UID)) && !caller.Peer.IsServer() && caller.Peer.Host() != self {
+	switch {
+	case caller.Peer.IsServer() || caller.Peer.Host() == self:
+	case caller.User.System || account.IsSystem(user.UID):
 		return nil, connect.Errorf(connect.CodePermissionDenied, "%s is a system account on %s, for which only a server may speak", user.Name, name)
+	case self == api.Host(api.Role_ROLE_SERVER, name) && int(user.UID) == os.Geteuid():
+		// That account can read the cluster's keys.
+		return nil, connect.Errorf(connect.CodePermissionDenied, "the server %s runs as %s, for whom only a server may speak there", name, user.Name)
 	}
 	return user, nil
 }
@@ -108,6 +118,8 @@ func authenticated(next http.Handler) http.Handler {
 			user := User{Name: claim.Get("name"), Groups: claim.Get("groups"), System: claim.Get("system") == "true", Admin: claim.Get("admin") == "true" && peer.IsServer()}
 			user.System = user.System || user.Name == "root"
 			r = r.WithContext(WithCaller(r.Context(), Caller{peer, user}))
+		} else {
+			r.Body = http.MaxBytesReader(w, r.Body, maxStrangerBytes)
 		}
 		next.ServeHTTP(w, r)
 	})
