@@ -207,11 +207,12 @@ func (p *part) conclude(report *api.Report) {
 			continue
 		}
 		submitHost, wanted := p.note.Job.Spec.SubmitHost, s.wanted(p.note, *location)
-		if failure := (*s.delivery(p.note)).GetFailure(); failure != "" {
+		delivery := *s.delivery(p.note)
+		if failure := delivery.GetFailure(); failure != "" {
 			notes = append(notes, fmt.Sprintf("the %s is kept on %s in %s, since it could not be delivered to %s on %s: %s",
 				s, api.HostName((*location).Host), (*location).Path, wanted, api.HostName(submitHost), failure))
 		} else {
-			*location = &api.Location{Host: submitHost, Path: wanted}
+			*location = &api.Location{Host: submitHost, Path: wanted, Offset: delivery.GetSizeBefore(), Length: new(delivery.GetSpooledBytes())}
 		}
 	}
 	report.Outcome = api.Shallow(p.outcome())

@@ -197,12 +197,17 @@ func (n *node) convergeSome(placements []uint64) {
 
 func (n *node) judgeHealth() {
 	busy := cmp.Or(n.supervisorTrouble, n.trouble)
-	if busy == "" && len(n.squatters) > 0 {
-		busy = n.squatters[slices.Min(slices.Collect(maps.Keys(n.squatters)))]
+	quarantined := false
+	for _, placement := range slices.Sorted(maps.Keys(n.squatters)) {
+		if quarantined = n.parts[placement].stuck(); quarantined {
+			busy = n.squatters[placement]
+			break
+		}
+		busy = cmp.Or(busy, n.squatters[placement])
 	}
 	if n.health == nil || n.health.Busy != busy {
 		// The clock carries the sequence across restarts.
-		n.health = &api.Health{Sequence: max(n.health.GetSequence()+1, n.effects.now().UnixNano()), Busy: busy}
+		n.health = &api.Health{Sequence: max(n.health.GetSequence()+1, n.effects.now().UnixNano()), Busy: busy, Quarantined: quarantined}
 		n.effects.announce(n.health)
 	}
 }

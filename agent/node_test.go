@@ -338,7 +338,7 @@ func TestWrappingUpSurvivesRestarts(t *testing.T) {
 	}
 	b.update(1)
 	b.expect("report 1 exited")
-	if want := (&api.Location{Host: "server/head", Path: "/work/out"}); !proto.Equal(b.last.Output, want) {
+	if want := (&api.Location{Host: "server/head", Path: "/work/out", Length: new(int64(0))}); !proto.Equal(b.last.Output, want) {
 		t.Fatalf("the output is at %v", b.last.Output)
 	}
 	b.remove(1)
@@ -363,8 +363,12 @@ func TestUnkillableProcessesEndTheJobAndHoldTheNode(t *testing.T) {
 	})
 	b.remove(1)
 	b.expect("health processes of job 42 cannot be killed: pid 7", "report 1 walltime")
+	quarantined := b.node.health.Quarantined
 	b.update(1, exited)
 	b.expect("health", "forget 1")
+	if !quarantined || b.node.health.Quarantined {
+		t.Fatal("the node is not quarantined for just as long as the processes last")
+	}
 }
 
 func TestWalltimeAndSignalsAreFollowed(t *testing.T) {

@@ -142,6 +142,8 @@ func (p *part) outcome() *api.Outcome {
 
 func (p *part) dead() bool { return p.state.GetReport().GetOutcome() != nil }
 
+func (p *part) stuck() bool { return p != nil && p.state.GetStuck() != nil && !p.dead() }
+
 func (p *part) unwanted() bool {
 	return p.removed || p.abort != nil || p.assignment != nil && (p.assignment.Desire == api.Desire_DESIRE_STOP || p.assignment.Job == nil)
 }
@@ -160,7 +162,7 @@ func (p *part) squatting() string {
 		job = "job " + p.note.Job.ID().String()
 	}
 	switch stuck := p.state.GetStuck(); {
-	case stuck != nil && !p.dead():
+	case p.stuck():
 		return fmt.Sprintf("processes of %s cannot be killed: %s", job, strings.Join(stuck.Notes[max(len(stuck.Notes)-1, 0):], ""))
 	case p.removed && p.held && (!p.dead() || p.epilogueDue()):
 		return fmt.Sprintf("it is ending what is left of %s", job)

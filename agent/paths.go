@@ -37,6 +37,9 @@ func (s stream) delivery(note *api.PartNote) **api.Delivery {
 
 // defaultName is NAME.o42, NAME.e42 or NAME.o42-7.
 func (s stream) defaultName(job *api.Job) string {
+	if job.Spec.JoinToError && job.Spec.Error == "" {
+		s = errorStream
+	}
 	return fmt.Sprintf("%s.%c%d%s", fileName(job.Spec.Name), s[0], job.Number, memberSuffix(job.ID()))
 }
 

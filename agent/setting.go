@@ -66,7 +66,7 @@ func (s *setting) partSpec(note []byte) *api.PartSpec {
 		Owner: &api.Owner{Uid: s.owner.UID, Gid: s.owner.GID, Groups: s.owner.Groups},
 		Cpus:  s.Part.Cpus, MemBytes: s.Part.MemBytes, Gpus: s.Part.Gpus,
 		Files: []*api.PartFile{{Name: nodeFile, Data: nodes}},
-		Note:  note,
+		Note:  note, KeepTmp: len(s.staging(s.spec.StageOut)) > 0,
 	}
 	if s.hasGPUs() {
 		spec.Files = append(spec.Files, &api.PartFile{Name: gpuFile, Data: gpus})
@@ -109,6 +109,7 @@ func (s *setting) note() *api.PartNote {
 		Job: &api.Job{Number: s.Job.Number, Index: s.Job.Index, Spec: &api.JobSpec{
 			Name: spec.Name, Queue: spec.Queue, Account: spec.Account, User: spec.User, Group: spec.Group,
 			SystemAccount: spec.SystemAccount, SubmitHost: spec.SubmitHost, Umask: spec.Umask, StageOut: s.staging(spec.StageOut),
+			Error: spec.Error, JoinToError: spec.JoinToError,
 		}},
 		EpilogueDue: s.node.epilogue,
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -29,6 +30,9 @@ const (
 func (a *agent) measure(ctx context.Context, s step) {
 	delivery := new(api.Delivery)
 	*s.stream.delivery(s.note) = delivery
+	if info, err := os.Stat((*s.stream.location(s.report)).Path); err == nil {
+		delivery.SpooledBytes = info.Size()
+	}
 	err := a.transfer(ctx, s.note.Job.Spec, "", func(_, there files.Host) error {
 		for {
 			status, err := there.Stat(ctx, s.stream.wanted(s.note, *s.stream.location(s.report)))

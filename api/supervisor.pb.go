@@ -146,7 +146,9 @@ type PartSpec struct {
 	Gpus     []uint32    `protobuf:"varint,4,rep,packed,name=gpus" json:"gpus,omitempty"`
 	Files    []*PartFile `protobuf:"bytes,5,rep,name=files" json:"files,omitempty"`
 	// The agent's first note.
-	Note          []byte `protobuf:"bytes,6,opt,name=note" json:"note,omitempty"`
+	Note []byte `protobuf:"bytes,6,opt,name=note" json:"note,omitempty"`
+	// TMPDIR stays until the part is forgotten, so that files can be staged out of it.
+	KeepTmp       bool `protobuf:"varint,10,opt,name=keep_tmp,json=keepTmp" json:"keep_tmp,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -221,6 +223,13 @@ func (x *PartSpec) GetNote() []byte {
 		return x.Note
 	}
 	return nil
+}
+
+func (x *PartSpec) GetKeepTmp() bool {
+	if x != nil {
+		return x.KeepTmp
+	}
+	return false
 }
 
 // Program is a process to start inside a part.
@@ -1846,14 +1855,16 @@ const file_supervisor_proto_rawDesc = "" +
 	"\x06groups\x18\x03 \x03(\rR\x06groups\"2\n" +
 	"\bPartFile\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"\xb6\x01\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\xd1\x01\n" +
 	"\bPartSpec\x12&\n" +
 	"\x05owner\x18\x01 \x01(\v2\x10.batchd.v1.OwnerR\x05owner\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\rR\x04cpus\x12\x1b\n" +
 	"\tmem_bytes\x18\x03 \x01(\x04R\bmemBytes\x12\x12\n" +
 	"\x04gpus\x18\x04 \x03(\rR\x04gpus\x12)\n" +
 	"\x05files\x18\x05 \x03(\v2\x13.batchd.v1.PartFileR\x05files\x12\x12\n" +
-	"\x04note\x18\x06 \x01(\fR\x04note\"\x93\x01\n" +
+	"\x04note\x18\x06 \x01(\fR\x04note\x12\x19\n" +
+	"\bkeep_tmp\x18\n" +
+	" \x01(\bR\akeepTmp\"\x93\x01\n" +
 	"\aProgram\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\tR\x04args\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\tR\x03env\x12\x10\n" +

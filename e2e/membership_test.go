@@ -1,9 +1,11 @@
 package e2e
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/batchd/batchd/e2e/rig"
@@ -76,23 +78,25 @@ func TestServerThatCaughtUpBySnapshotKnowsFinishedJobs(t *testing.T) {
 	c.AddAgent("n1", "--cpus", "4")
 	late := c.Servers[slices.IndexFunc(c.Servers, func(d *rig.Daemon) bool { return d != c.Leader() })]
 	late.Kill()
-	failed := c.User.Submit("exit 3")
+	failed := c.User.Submit("exit 3", "--name", "long-gone")
 	var ids []string
-	for range 150 {
-		ids = append(ids, c.User.Submit(recordID))
-	}
-	c.User.AwaitIdle()
-	c.Await("the leader to replace its log with snapshots", func() bool {
-		snapshots, _ := os.ReadDir(filepath.Join(c.Leader().DataDir, "raft", "snapshots"))
-		return len(snapshots) > 1
+	c.Await("a snapshot that the first job has left", func() bool {
+		ids = append(ids, c.User.Submit(recordID, "--name", "later", "--wait"))
+		snapshots, _ := filepath.Glob(filepath.Join(c.Leader().DataDir, "raft", "snapshots", "*[0-9]", "state.bin"))
+		return slices.ContainsFunc(snapshots, func(path string) bool {
+			state, _ := os.ReadFile(path)
+			return bytes.Contains(state, []byte("later")) && !bytes.Contains(state, []byte("long-gone"))
+		})
 	})
 
 	late.Start()
 	c.AwaitVoter(late)
+	c.Await("the history to be fetched", func() bool { return strings.Contains(late.Log(), "fetched the finished jobs") })
 	elect(c, late)
 
 	user := c.User.Via(late)
 	want(t, "exit code", user.Job(failed).ExitCode, 3)
+	wantText(t, user.Run("status", "--script", failed), "exit 3")
 	var listed []string
 	for _, job := range user.Jobs("--state", "completed") {
 		listed = append(listed, job.ID)

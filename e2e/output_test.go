@@ -44,9 +44,9 @@ func TestOutputIsLive(t *testing.T) {
 }
 
 func TestSpooledOutputIsShownAndDelivered(t *testing.T) {
-	c, _ := oneNode(t, 1)
+	c, agent := oneNode(t, 1)
 	gate := c.Gate()
-	id := c.User.Submit(script("echo one", gate.Wait(), "echo two"), "--output", "later/out")
+	id := c.User.Via(agent).Submit(script("echo one", gate.Wait(), "echo two"), "--output", "later/out")
 	ended := follow(t, c, id)
 	wantLines(t, c.AwaitLines("followed", 1), "one")
 	c.Mkdir("later")
@@ -86,9 +86,14 @@ func TestFilesAreStagedInAndOut(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := begin(t)
 			input, scratch := c.Write("desk/input", "data\n"), c.Mkdir("scratch")
-			c.User.Submit(script("#PBS -W stagein="+scratch+"/in@s1:"+input, "#PBS -W stageout="+scratch+"/out@s1:"+c.Path("desk/result"),
-				"tr a-z A-Z <scratch/in >scratch/out"), "--wait")
+			host := map[string]string{"unshared": "@s1:", "shared": "@n1:"}[name]
+			c.User.Submit(script("#PBS -W stagein="+scratch+"/in"+host+input, "#PBS -W stageout=$TMPDIR/out"+host+c.Path("desk/result"),
+				"tr a-z A-Z <scratch/in >$TMPDIR/out", "echo $TMPDIR >tmpdir"), "--wait")
 			wantLines(t, c.Lines("desk/result"), "DATA")
+			c.Await("TMPDIR to go", func() bool {
+				_, err := os.Stat(c.Lines("tmpdir")[0])
+				return os.IsNotExist(err)
+			})
 		})
 	}
 }

@@ -65,6 +65,11 @@ func failureOn(job *api.Job, node string) *api.StartFailure {
 // startFailed fails the job if the node has started other work of its owner's since it last refused it, and else sends it elsewhere.
 func (m *Machine) startFailed(job *api.Job, node, message string) {
 	text := fmt.Sprintf("%s could not start it: %s", node, message)
+	if m.state.Node(node) == nil {
+		// It was removed while the job waited for its other parts to end.
+		m.requeue(job, text, "")
+		return
+	}
 	if earlier := failureOn(job, node); earlier != nil && m.state.Node(node).Standing(job.Spec.User).GetLastStarted() > earlier.Placement {
 		m.move(job, change{to: api.Failed, reason: api.ReasonStartFailed, text: text})
 		return
@@ -88,8 +93,7 @@ func (m *Machine) avoid(job *api.Job, failure *api.StartFailure) {
 	failure.UntilNs = m.backoff(firstRetry, job.StartFailureCount)
 	job.StartFailureCount++
 	others := slices.DeleteFunc(slices.Clone(job.StartFailures), func(f *api.StartFailure) bool { return f.Node == failure.Node })
-	others = others[max(0, len(others)+1-maxStartFailures):]
-	job.StartFailures = append(others, failure)
+	job.StartFailures = slices.Concat(others[max(0, len(others)+1-maxStartFailures):], []*api.StartFailure{failure})
 	if job.StartFailureCount >= failuresBeforeRest && len(Avoided(job)) >= failuresBeforeRest/2 {
 		job.NotBeforeNs = max(job.NotBeforeNs, m.backoff(firstRetry, job.StartFailureCount-failuresBeforeRest))
 	}

@@ -129,7 +129,7 @@ func (m *Machine) apply(command *api.Command, result *api.Result) error {
 
 // settle carries changes on to arrays and dependents. It works from a list, since a chain of dependents may be long.
 func (m *Machine) settle() {
-	for i := 0; i < len(m.unsettled); i++ {
+	for i := 0; i < len(m.unsettled); i++ { //nolint:intrange // The list grows meanwhile.
 		job := m.state.Record(m.unsettled[i])
 		if job == nil {
 			continue

@@ -211,3 +211,18 @@ func TestANewerSnapshotIsRefusedByName(t *testing.T) {
 		t.Fatal(err)
 	}
 }
+
+func TestAStartFailureOfARemovedNodeRequeues(t *testing.T) {
+	r := newRig(t, "n2", "n10")
+	job := r.submit(&api.JobSpec{})
+	p := r.place(job, "n10", "n2")
+	if text := r.job(job).Events[1].Text; text != "placed on n[2,10]" {
+		t.Fatalf("the event is %q", text)
+	}
+	r.report("n10", &api.Report{Placement: p, Ready: true})
+	r.report("n2", &api.Report{Placement: p, Ready: true})
+	r.report("n10", gone(p, api.Ending_ENDING_START_FAILED))
+	r.must(&api.Command{Op: &api.Command_ControlNodes{ControlNodes: &api.ControlNodesRequest{Action: api.NodeAction_NODE_ACTION_REMOVE, Names: []string{"n10"}}}})
+	r.report("n2", gone(p, api.Ending_ENDING_STOPPED))
+	r.expect(job, api.Pending, "")
+}

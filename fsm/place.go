@@ -3,9 +3,9 @@ package fsm
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/batchd/batchd/api"
+	"github.com/batchd/batchd/api/units"
 )
 
 // place commits each placement that still holds, and drops the others.
@@ -17,6 +17,7 @@ func (m *Machine) place(op *api.PlaceOp) {
 			continue
 		}
 		job = m.own(job)
+		keepOutput(job)
 		m.state.lastPlacement++
 		n := uint32(len(p.Parts))
 		// One node prepares and starts in one step. Several must all be ready first.
@@ -41,16 +42,24 @@ func (m *Machine) placeable(job *api.Job, p *api.Placement) bool {
 	})
 }
 
+// nodeList is short, since it goes into an event.
 func nodeList(parts []*api.Part) string {
-	const named = 4
-	var names []string
-	for _, part := range parts[:min(len(parts), named)] {
-		names = append(names, part.Node)
+	const maxBytes = 200
+	names := make([]string, len(parts))
+	for i, part := range parts {
+		names[i] = part.Node
 	}
-	if len(parts) > named {
-		return fmt.Sprintf("%s and %d more", strings.Join(names, ", "), len(parts)-named)
+	if folded := units.FoldNames(names); len(folded) <= maxBytes {
+		return folded
 	}
-	return strings.Join(names, ", ")
+	return fmt.Sprintf("%s and %d more", names[0], len(names)-1)
+}
+
+// keepOutput notes where a job's last attempt wrote, before a placement replaces its run.
+func keepOutput(job *api.Job) {
+	if job.Run.GetOutput() != nil {
+		job.EarlierOutput = bounded(job.EarlierOutput, &api.AttemptOutput{Attempt: job.Attempt, Output: job.Run.Output, Error: job.Run.Error})
+	}
 }
 
 func holdingKey(h *api.Holding) Notice { return Notice{h.Part.Node, h.Placement} }
@@ -112,7 +121,7 @@ func (v *View) Assignment(key Notice) *api.Assignment {
 		a.SlotCount += part.Slots
 	}
 	a.Job = api.Shallow(job)
-	a.Job.Events, a.Job.StartFailures = nil, nil
+	a.Job.Events, a.Job.StartFailures, a.Job.EarlierOutput = nil, nil, nil
 	if h.Rank > 0 {
 		a.Job.Run = api.Shallow(run)
 		a.Job.Run.Parts = run.Parts[:1]

@@ -21,7 +21,7 @@ var transitions = [...][]api.JobState{
 	api.Cancelled: {api.Pending},
 }
 
-// maxEvents bounds a record. The first event and the newest stay.
+// maxEvents bounds a record.
 const maxEvents = 32
 
 // change is a move to a state, with its cause.
@@ -67,11 +67,15 @@ func (m *Machine) becomeEligible(job *api.Job) { job.EligibleAtNs = max(m.state.
 
 // note adds an event to the caller's own copy of a job.
 func (m *Machine) note(job *api.Job, text, actor string) {
-	kept := job.Events
-	if len(kept) >= maxEvents {
-		kept = slices.Concat(kept[:1], kept[2:])
+	job.Events = bounded(job.Events, &api.Event{TimeNs: m.state.now, State: job.State, Text: text, Actor: actor})
+}
+
+// bounded copies one of a record's lists and adds to it. The first entry and the newest stay.
+func bounded[T any](list []T, next T) []T {
+	if len(list) >= maxEvents {
+		list = slices.Concat(list[:1], list[2:])
 	}
-	job.Events = slices.Concat(kept, []*api.Event{{TimeNs: m.state.now, State: job.State, Text: text, Actor: actor}})
+	return slices.Concat(list, []T{next})
 }
 
 // finish gives a job that has just ended its place in the history.

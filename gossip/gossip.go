@@ -113,7 +113,7 @@ func (m *Member) create(ctx context.Context) error {
 // SetHealth tells the other members of this one's health. It never blocks.
 func (m *Member) SetHealth(health *api.Health) {
 	busy := health.Busy[:min(len(health.Busy), maxBusyBytes)]
-	m.health.Store(&api.Health{Sequence: health.Sequence, Busy: strings.ToValidUTF8(busy, "")})
+	m.health.Store(&api.Health{Sequence: health.Sequence, Busy: strings.ToValidUTF8(busy, ""), Quarantined: health.Quarantined})
 	wake(m.changed)
 }
 

@@ -184,8 +184,8 @@ func TestHeaderSpellings(t *testing.T) {
 		"one path for both streams": {
 			{header: "-o a.log\n-e ./a.log", spec: `output:"a.log"`},
 			{header: "-o a -e b -j oe", spec: `output:"a"`},
-			{header: "-o a -e b -j eo", spec: `output:"b"`},
-			{header: "-j eo", spec: `output:"${PBS_JOBNAME}.e${BATCHD_JOB_ID}"`},
+			{header: "-o a -e b -j eo", spec: `output:"b" join_to_error:true`},
+			{header: "-j eo", spec: `join_to_error:true`},
 			{header: "-j n", spec: `error:"./"`},
 			{header: "-j oe", line: "-e b", spec: `error:"b"`},
 		},

@@ -13,8 +13,6 @@ import (
 const (
 	maxPathBytes = 4096
 	indexMark    = "^array_index^"
-	// defaultErrorName spells out the name that the node gives only to a separate error stream.
-	defaultErrorName = "${PBS_JOBNAME}.e${BATCHD_JOB_ID}"
 )
 
 // streams is what -o, -e, -j and -k said. An option with no Flag was not given.
@@ -111,9 +109,7 @@ func (r *Request) finishStreams() {
 	}
 	switch {
 	case s.join == "eo":
-		if spec.Output, spec.Error = spec.Error, ""; isDirPath(spec.Output) {
-			spec.Output += defaultErrorName
-		}
+		spec.Output, spec.Error, spec.JoinToError = spec.Error, "", true
 	case s.join == "oe", !isDirPath(spec.Error) && r.samePath(spec.Output, spec.Error):
 		spec.Error = ""
 	case s.join == "n" || r.TwoStreams:

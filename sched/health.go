@@ -19,7 +19,7 @@ const (
 	Down        NodeState = "down"
 )
 
-// Health gives what the leader has last heard of a node: Up, Busy or Suspect, and why.
+// Health gives what the leader has last heard of a node: Up, Busy, Quarantined or Suspect, and why.
 type Health func(node string) (NodeState, string)
 
 // StateOf combines what is replicated about a node with what is heard of it.

@@ -54,8 +54,16 @@ func (b batchService) ControlNodes(ctx context.Context, request *api.ControlNode
 		if request.Action == api.NodeAction_NODE_ACTION_UNSPECIFIED || api.NodeAction_name[int32(request.Action)] == "" || len(request.Reason) > maxReasonBytes {
 			return connect.Errorf(connect.CodeInvalidArgument, "the call needs a known action, and a reason of at most %d bytes", maxReasonBytes)
 		}
+		if b.config.Private && request.Action == api.NodeAction_NODE_ACTION_REMOVE {
+			return connect.NewError(connect.CodeFailedPrecondition, "the only node of batchd local cannot be removed: drain it to keep jobs off it")
+		}
 		for _, name := range request.Names {
-			if state, _ := t.presence.health(name); request.Action == api.NodeAction_NODE_ACTION_DECLARE_DEAD && state != sched.Suspect {
+			if request.Action != api.NodeAction_NODE_ACTION_DECLARE_DEAD {
+				break
+			}
+			if connected, err := t.presence.connected(name, time.Now()); err != nil {
+				return err
+			} else if connected {
 				return connect.Errorf(connect.CodeFailedPrecondition, "%s is not dead: its agent is connected", name)
 			}
 		}

@@ -43,6 +43,9 @@ func (s *server) catchUpHistory(ctx context.Context, view *fsm.View) error {
 		if err := s.fetchHistory(ctx); err != nil {
 			return err
 		}
+		if s.history.Last() >= view.Evicted {
+			s.log.Info("fetched the finished jobs that this server had missed")
+		}
 	}
 	for s.history.Last() < view.LastFinished {
 		var pager history.Pager

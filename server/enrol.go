@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"connectrpc.com/connect/v2"
@@ -17,7 +18,6 @@ import (
 	"github.com/batchd/batchd/api/pki"
 	"github.com/batchd/batchd/fsm"
 	"github.com/batchd/batchd/fsm/policy"
-	"github.com/batchd/batchd/sched"
 )
 
 // clusterService answers other daemons.
@@ -116,7 +116,9 @@ func (t *term) enrol(ctx context.Context, request *api.EnrolRequest) (*api.Enrol
 		return nil, invalid(err)
 	}
 	peer := pki.Peer{Role: request.Role, Name: request.Name, KeyID: pki.KeyID(request.PublicKey)}
-	if !enrolled(view, peer) && t.isAlive(ctx, view, peer) {
+	if taken, err := t.nameIsTaken(ctx, view, peer); err != nil {
+		return nil, err
+	} else if taken {
 		return nil, connect.Errorf(connect.CodeAlreadyExists, "another %s named %s is running: choose a different --name", peer.Role.Word(), peer.Name)
 	}
 	op := &api.EnrolOp{Role: peer.Role, Name: peer.Name, KeyId: peer.KeyID}
@@ -143,22 +145,18 @@ func checkToken(view *fsm.View, request *api.EnrolRequest) error {
 	return connect.NewError(connect.CodeUnauthenticated, "the token is wrong, or has expired: copy it again, or make another with batchd token create")
 }
 
-// isAlive reports whether the daemon that holds a newcomer's name still answers.
-func (t *term) isAlive(ctx context.Context, view *fsm.View, newcomer pki.Peer) bool {
-	if !newcomer.IsServer() {
-		state, _ := t.presence.health(newcomer.Name)
-		return state != sched.Suspect
+// nameIsTaken reports whether another daemon that holds a newcomer's name still answers.
+func (t *term) nameIsTaken(ctx context.Context, view *fsm.View, newcomer pki.Peer) (bool, error) {
+	switch holder := view.Server(newcomer.Name); {
+	case enrolled(view, newcomer):
+	case !newcomer.IsServer() && view.Node(newcomer.Name) != nil && view.Node(newcomer.Name).KeyId != "":
+		return t.presence.connected(newcomer.Name, time.Now())
+	case newcomer.IsServer() && holder != nil:
+		return slices.ContainsFunc(t.probeServers(ctx, time.Second), func(server probed) bool {
+			return string(server.ID) == holder.KeyId && server.state != nil
+		}), nil
 	}
-	holder := view.Server(newcomer.Name)
-	if holder == nil {
-		return false
-	}
-	for _, server := range t.probeServers(ctx, time.Second) {
-		if string(server.ID) == holder.KeyId {
-			return server.state != nil
-		}
-	}
-	return false
+	return false, nil
 }
 
 func (c clusterService) Locate(ctx context.Context, request *api.LocateRequest) (*api.LocateResponse, error) {

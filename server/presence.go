@@ -3,6 +3,9 @@ package server
 import (
 	"log/slog"
 	"sync"
+	"time"
+
+	"connectrpc.com/connect/v2"
 
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/fsm"
@@ -13,6 +16,7 @@ import (
 type presence struct {
 	changed signal
 	log     *slog.Logger
+	since   time.Time
 
 	mu    sync.RWMutex
 	nodes map[string]*heard
@@ -26,7 +30,7 @@ type heard struct {
 }
 
 func newPresence(changed signal, log *slog.Logger) *presence {
-	return &presence{changed: changed, log: log, nodes: map[string]*heard{}}
+	return &presence{changed: changed, log: log, since: time.Now(), nodes: map[string]*heard{}}
 }
 
 func (p *presence) health(name string) (sched.NodeState, string) {
@@ -35,12 +39,25 @@ func (p *presence) health(name string) (sched.NodeState, string) {
 	return p.nodes[name].state()
 }
 
+// connected reports whether a node's agent is there. A new leader cannot tell until agents have had time to find it.
+func (p *presence) connected(name string, now time.Time) (bool, error) {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	h := p.nodes[name]
+	if h == nil && now.Sub(p.since) < 2*api.SilenceTimeout {
+		return false, connect.Errorf(connect.CodeUnavailable, "the new leader has yet to hear from %.200s", name)
+	}
+	return h != nil && h.session != nil, nil
+}
+
 func (h *heard) state() (sched.NodeState, string) {
 	switch {
 	case h == nil:
 		return sched.Suspect, "its agent has not connected to this leader"
 	case h.silence != "":
 		return sched.Suspect, h.silence
+	case h.health.GetQuarantined():
+		return sched.Quarantined, h.health.Busy
 	case h.health.GetBusy() != "":
 		return sched.Busy, h.health.Busy
 	}

@@ -28,6 +28,10 @@ func (b batchService) Submit(ctx context.Context, request *api.SubmitRequest) (*
 	owned := api.Shallow(cmp.Or(request.Spec, &api.JobSpec{}))
 	owned.User, owned.Groups, owned.SubmitHost, owned.SystemAccount = u.name(), u.User.Groups, u.Peer.Host(), u.User.System
 	owned.ScriptHash, owned.EnvHash = script.GetHash(), env.GetHash()
+	if owned.Interactive {
+		// A job that is made after its client has gone must be tethered all the same, or nothing would end it.
+		ctx = context.WithoutCancel(ctx)
+	}
 	response := &api.SubmitResponse{}
 	result, err := t.change(ctx, u, request.Key, func(r records, command *api.Command) (err error) {
 		if err := u.mayRunJobs(r.view.Policy, b.config.Private); err != nil {

@@ -217,7 +217,9 @@ func (p *part) finish() {
 	stopTimers(p.ending.poll)
 	if p.group != nil {
 		p.s.tree.Release(p.group)
-		p.s.scratch.removeDir(p.s.scratch.file(p.placement, tmpName))
+		if p.keptTmp = p.spec.KeepTmp; !p.keptTmp {
+			p.removeTmp()
+		}
 	}
 	p.s.cores.Give(p.pinned)
 	for _, path := range p.files {
@@ -236,3 +238,5 @@ func (p *part) finish() {
 	p.record()
 	logJournalError(p.s.journal.sync())
 }
+
+func (p *part) removeTmp() { p.s.scratch.removeDir(p.s.scratch.file(p.placement, tmpName)) }

@@ -35,6 +35,8 @@ type part struct {
 	pinned []int
 	files  []string
 	env    []string
+	// keptTmp means that TMPDIR has outlasted the processes.
+	keptTmp bool
 	// processes counts those started and not yet reaped.
 	processes int
 	script    *script
@@ -354,6 +356,9 @@ func (p *part) forget() {
 	}
 	for _, t := range p.tasks {
 		t.release()
+	}
+	if p.keptTmp {
+		p.removeTmp()
 	}
 	logJournalError(p.s.journal.forget(p.placement))
 	p.s.mu.Lock()

@@ -45,6 +45,8 @@ type stream struct {
 	*api.OutputPath
 	// wanted is the path, with the default name added if it is a directory.
 	wanted, spool string
+	// sizeBefore is how much the wanted file held.
+	sizeBefore int64
 }
 
 // launchRoom bounds what a launch adds to a part's state.
@@ -172,6 +174,8 @@ func (p *part) heard(said string, at time.Time) {
 			if stream.wanted = stream.Path; strings.Contains(said, saidIsDir(i+1)+"\n") {
 				stream.wanted = filepath.Join(stream.Path, stream.DefaultName)
 			}
+			_, size, _ := strings.Cut(said, saidSize(i+1))
+			_, _ = fmt.Sscan(size, &stream.sizeBefore)
 		}
 	}
 	if s.saidLast(saidStarted) {
@@ -196,7 +200,7 @@ func (p *part) locate(s stream) *api.Location {
 	if s.spool != "" {
 		return &api.Location{Host: host, Path: s.spool, Spooled: true, Wanted: s.wanted}
 	}
-	return &api.Location{Host: host, Path: s.wanted}
+	return &api.Location{Host: host, Path: s.wanted, Offset: s.sizeBefore}
 }
 
 // wrapperDone acts once both the wrapper's words and its exit are in.

@@ -34,6 +34,9 @@ func saidCannotOpen(fd int) string { return fmt.Sprint("cannot-open-", fd) }
 // saidIsDir comes earlier, if the stream's path is a directory.
 func saidIsDir(fd int) string { return fmt.Sprint("is-dir-", fd) }
 
+// saidSize comes earlier too, followed by the size of a file that is not empty.
+func saidSize(fd int) string { return fmt.Sprintf("size-%d:", fd) }
+
 // The arguments are: umask, directory, output path and default name, error path and default name, command.
 // Unlike the shell's cd, ls says why a directory cannot be entered.
 const (
@@ -47,8 +50,11 @@ const (
 
 // openStream opens descriptor fd on the path in argument n. With command, a failed redirection does not end the shell.
 func openStream(fd, n int) string {
-	return fmt.Sprintf(`if [ -d "$%[2]d" ]; then echo %[4]s >&3; command exec %[1]d>>"$%[2]d/$%[3]d"; else command exec %[1]d>>"$%[2]d"; fi || { echo %[5]s >&3; exit 1; }; `,
-		fd, n, n+1, saidIsDir(fd), saidCannotOpen(fd))
+	open := func(path string) string {
+		return fmt.Sprintf(`[ ! -s %[1]s ] || { printf %[2]s; command -p wc -c <%[1]s; } >&3 2>/dev/null; command exec %[3]d>>%[1]s`, path, saidSize(fd), fd)
+	}
+	return fmt.Sprintf(`if [ -d "$%d" ]; then echo %s >&3; %s; else %s; fi || { echo %s >&3; exit 1; }; `,
+		n, saidIsDir(fd), open(fmt.Sprintf(`"$%d/$%d"`, n, n+1)), open(fmt.Sprintf(`"$%d"`, n)), saidCannotOpen(fd))
 }
 
 // wrap makes the command that runs a wrapper with a job's environment.

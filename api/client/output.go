@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"syscall"
 	"time"
@@ -18,7 +19,7 @@ import (
 // hostPatience is how long a host may stay silent before output is sought without it.
 const hostPatience = 10 * time.Second
 
-// ReadOutput copies a job's output from offset to its present end. It asks the
+// ReadOutput copies a job's output from offset to its present end, or to that of a delivery. It asks the
 // location's host and, failing that, reads the path on this machine, which may
 // share the file system. A file that is nowhere gives an error that matches fs.ErrNotExist.
 func (c *Client) ReadOutput(ctx context.Context, location *api.Location, offset int64, w io.Writer) (n int64, err error) {
@@ -26,6 +27,9 @@ func (c *Client) ReadOutput(ctx context.Context, location *api.Location, offset 
 	defer cancel()
 	out := &outputSink{to: w, silence: time.AfterFunc(hostPatience, cancel)}
 	defer out.silence.Stop()
+	if out.room = math.MaxInt64; location.Length != nil {
+		out.room = max(location.Offset+*location.Length-offset, 0)
+	}
 	host, transport := c.host(location.Host)
 	defer transport.CloseIdleConnections()
 
@@ -54,16 +58,19 @@ func (c *Client) ReadOutput(ctx context.Context, location *api.Location, offset 
 type outputSink struct {
 	to      io.Writer
 	silence *time.Timer
-	written int64
-	failure error
+	// What comes past room belongs to a later attempt or another job.
+	written, room int64
+	failure       error
 }
 
 func (s *outputSink) Write(data []byte) (n int, err error) {
 	s.silence.Stop()
 	defer s.silence.Reset(hostPatience)
-	n, s.failure = s.to.Write(data)
-	s.written += int64(n)
-	return n, s.failure
+	n, s.failure = s.to.Write(data[:min(int64(len(data)), s.room-s.written)])
+	if s.written += int64(n); s.failure != nil {
+		return n, s.failure
+	}
+	return len(data), nil
 }
 
 // ReadFile copies what a daemon's Files service sends for request.

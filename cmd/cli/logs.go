@@ -6,6 +6,7 @@ import (
 	"io"
 	"iter"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -64,15 +65,12 @@ type outputViewer struct {
 	c              *client.Client
 	follow         bool
 	stdout, stderr io.Writer
-	// shown counts bytes by path. A later attempt appends to the same path,
-	// perhaps from another node, and members of an array may share one.
-	shown map[string]int64
-	// spooled counts bytes by host and spool file.
-	spooled map[[2]string]int64
+	// streams is how far the output and the errors of the present job have been shown.
+	streams [2]streamCursor
 }
 
 func newOutputViewer(c *client.Client, follow bool, stdout, stderr io.Writer) *outputViewer {
-	return &outputViewer{c, follow, stdout, stderr, map[string]int64{}, map[[2]string]int64{}}
+	return &outputViewer{c: c, follow: follow, stdout: stdout, stderr: stderr}
 }
 
 func (v *outputViewer) showTarget(ctx context.Context, target *api.Target) error {
@@ -160,6 +158,7 @@ func indexBatches(wanted, array []*api.IndexRange) iter.Seq[[]*api.IndexRange] {
 
 // showOne shows a job that is no array.
 func (v *outputViewer) showOne(ctx context.Context, job *api.Job) (_ *api.Job, err error) {
+	v.streams = [2]streamCursor{}
 	if v.follow && !job.State.Finished() {
 		if job, err = v.copyUntilFinished(ctx, job); err != nil {
 			return nil, err
@@ -200,17 +199,14 @@ func (v *outputViewer) copyUntilFinished(parent context.Context, job *api.Job) (
 				return job, watcher.Wait()
 			}
 			voice.NoteStartFailures(v.stderr, job, latest)
-			if latest.GetRun().GetPlacement() != job.GetRun().GetPlacement() {
-				// The next attempt may write elsewhere. This one's node may be the reason that there is a next.
-				brief, cancel := context.WithTimeout(ctx, time.Second)
-				_, _ = v.copyNew(brief, job)
-				cancel()
+			if job, pause = latest, firstOutputPause; job.State != api.Running {
+				continue
 			}
-			job, pause = latest, firstOutputPause
 		case <-time.After(pause):
 			pause = min(2*pause, lastOutputPause)
 		}
-		if job.State.Finished() {
+		// While an attempt starts, nobody knows yet where in the file the last one's bytes end.
+		if job.State.Finished() || job.State == api.Starting {
 			continue
 		}
 		// A file that is being delivered is missing for a moment, so only a lasting error is told.
@@ -225,30 +221,35 @@ func (v *outputViewer) copyUntilFinished(parent context.Context, job *api.Job) (
 
 // copyNew copies what the job's files have gained, and says how much that was.
 func (v *outputViewer) copyNew(ctx context.Context, job *api.Job) (total int64, err error) {
-	for i, at := range []*api.Location{job.GetRun().GetOutput(), job.GetRun().GetError()} {
-		if at.GetPath() == "" || at.Path == os.DevNull {
-			continue
+	attempts := job.EarlierOutput
+	if run := job.GetRun(); run.GetOutput() != nil {
+		attempts = append(slices.Clip(attempts), &api.AttemptOutput{Attempt: job.Attempt, Output: run.Output, Error: run.Error})
+	}
+	for i, attempt := range attempts {
+		var next *api.AttemptOutput
+		if i+1 < len(attempts) {
+			next = attempts[i+1]
 		}
-		n, readErr := v.copyFile(ctx, at, []io.Writer{v.stdout, v.stderr}[i])
-		if total += n; isNoAnswer(readErr) {
-			return total, readErr
-		} else if readErr != nil && err == nil {
-			err = fmt.Errorf("cannot show the output of job %s: %s", job.ID(), client.Message(readErr))
+		for stream, of := range []func(*api.AttemptOutput) *api.Location{(*api.AttemptOutput).GetOutput, (*api.AttemptOutput).GetError} {
+			cursor, at := &v.streams[stream], of(attempt)
+			if at.GetPath() == "" || at.Path == os.DevNull || attempt.Attempt < cursor.attempt {
+				continue
+			}
+			if cursor.moveTo(attempt.Attempt, at); cursor.runsOnInto(at, of(next)) {
+				continue
+			}
+			n, readErr := v.c.ReadOutput(ctx, at, cursor.offset(at), []io.Writer{v.stdout, v.stderr}[stream])
+			cursor.advance(at, n)
+			switch total += n; {
+			case readErr == nil:
+			case isNoAnswer(readErr) || ctx.Err() != nil:
+				return total, readErr
+			case next != nil:
+				notef(v.stderr, "cannot show attempt %d of job %s: %s", attempt.Attempt, job.ID(), client.Message(readErr))
+			case err == nil:
+				err = fmt.Errorf("cannot show the output of job %s: %s", job.ID(), client.Message(readErr))
+			}
 		}
 	}
 	return total, err
-}
-
-func (v *outputViewer) copyFile(ctx context.Context, at *api.Location, w io.Writer) (n int64, err error) {
-	if !at.Spooled {
-		n, err = v.c.ReadOutput(ctx, at, v.shown[at.Path], w)
-		v.shown[at.Path] += n
-		return n, err
-	}
-	file := [2]string{at.Host, at.Path}
-	n, err = v.c.ReadOutput(ctx, at, v.spooled[file], w)
-	v.spooled[file] += n
-	// Delivery appends these bytes to the wanted file.
-	v.shown[at.Wanted] += n
-	return n, err
 }
