@@ -134,7 +134,7 @@ func (d *Daemon) listen() error {
 	switch {
 	case host != "":
 	case bound.IP.IsUnspecified():
-		host = ownAddress()
+		host = ownAddress(d.Join)
 	default:
 		host = bound.IP.String()
 	}
@@ -150,11 +150,21 @@ func WithPort(address string, port int) string {
 	return net.JoinHostPort(strings.Trim(address, "[]"), strconv.Itoa(port))
 }
 
-// ownAddress is the interface address that the host's name stands for, else the first that others could reach.
-func ownAddress() string {
-	name, _ := os.Hostname()
+// ownAddress is the interface address that leads to a server, else the one that
+// the host's name stands for, else the first that others could reach.
+func ownAddress(servers []string) string {
 	ctx, cancel := context.WithTimeout(context.Background(), dialTimeout)
 	defer cancel()
+	for _, server := range servers {
+		// Connecting a UDP socket chooses a route, and sends nothing.
+		if conn, err := new(net.Dialer).DialContext(ctx, "udp", WithPort(server, ServerPort)); err == nil {
+			_ = conn.Close()
+			if ip := conn.LocalAddr().(*net.UDPAddr).IP; ip.IsGlobalUnicast() {
+				return ip.String()
+			}
+		}
+	}
+	name, _ := os.Hostname()
 	named, _ := net.DefaultResolver.LookupIP(ctx, "ip", name)
 	addresses, _ := net.InterfaceAddrs()
 	var first net.IP
