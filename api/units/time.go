@@ -135,3 +135,19 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 	}
 	return time.Time{}, fmt.Errorf("%.40q is not a time: write 18:00, 2027-03-01 18:00, +2h or RFC 3339", text)
 }
+
+// ParsePast reads the bound of a period gone by: a time, or how long ago, as in 30d. A time of day means the latest such.
+func ParsePast(text string, now time.Time) (time.Time, error) {
+	text = strings.TrimSpace(text)
+	if ago, err := ParseDuration(text); err == nil && strings.ContainsFunc(strings.ToLower(text), isLetter) {
+		return now.Add(-ago), nil
+	}
+	t, err := ParseTime(text, now)
+	if err != nil {
+		return t, fmt.Errorf("%.40q is not a time: write 30d for that long ago, 2027-03-01, 2027-03-01 18:00 or RFC 3339", text)
+	}
+	if isClock := strings.Contains(text, ":") && !strings.ContainsAny(text, "+-"); isClock && t.After(now) {
+		t = t.AddDate(0, 0, -1)
+	}
+	return t, nil
+}

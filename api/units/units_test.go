@@ -111,3 +111,18 @@ func TestNames(t *testing.T) {
 		}
 	})
 }
+
+func TestParsePast(t *testing.T) {
+	now := time.Date(2027, 3, 10, 12, 0, 0, 0, time.UTC)
+	for text, want := range map[string]string{
+		"30d": "2027-02-08 12:00:00", "-2h": "2027-03-10 10:00:00", "now": "2027-03-10 12:00:00",
+		"18:00": "2027-03-09 18:00:00", "9:30": "2027-03-10 09:30:00", "2027-04-01 18:00": "2027-04-01 18:00:00",
+	} {
+		if got, err := ParsePast(text, now); err != nil || got.Format(time.DateTime) != want {
+			t.Errorf("%s is %v, %v, want %s", text, got, err, want)
+		}
+	}
+	if got, err := ParsePast("2027", now); err == nil {
+		t.Errorf("a bare number is %v", got)
+	}
+}
