@@ -6,7 +6,6 @@ package api
 
 import (
 	"fmt"
-	"reflect"
 	"runtime/debug"
 	"strings"
 	"time"
@@ -66,19 +65,6 @@ func Version() string {
 		return info.Main.Version
 	}
 	return "devel"
-}
-
-// Shallow copies a message and shares its fields, which is how an immutable
-// value is changed. A slice must be replaced, never appended to in place.
-func Shallow[T any](message *T) *T {
-	clone := new(T)
-	from, to := reflect.ValueOf(message).Elem(), reflect.ValueOf(clone).Elem()
-	for i := range to.NumField() {
-		if field := to.Field(i); field.CanSet() {
-			field.Set(from.Field(i))
-		}
-	}
-	return clone
 }
 
 // Word is the role as users write it: server or agent.

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"connectrpc.com/connect/v2"
@@ -51,7 +52,10 @@ func (p Party) compare(o Party) int {
 	if p.Kind != o.Kind {
 		return cmp.Compare(p.Kind, o.Kind)
 	}
-	return cmp.Or(cmp.Compare(p.Name, o.Name), cmp.Compare(p.User, o.User))
+	if order := strings.Compare(p.Name, o.Name); order != 0 {
+		return order
+	}
+	return strings.Compare(p.User, o.User)
 }
 
 func (p Party) String() string {
