@@ -82,6 +82,69 @@ func (JobAction) EnumDescriptor() ([]byte, []int) {
 	return file_batch_proto_rawDescGZIP(), []int{0}
 }
 
+// Cause tells apart the refusals for which Torque has numbers of their own.
+type Cause int32
+
+const (
+	Cause_CAUSE_UNSPECIFIED    Cause = 0
+	Cause_CAUSE_UNKNOWN_JOB    Cause = 1
+	Cause_CAUSE_DENIED         Cause = 2
+	Cause_CAUSE_FINISHED       Cause = 3
+	Cause_CAUSE_UNKNOWN_QUEUE  Cause = 4
+	Cause_CAUSE_QUEUE_DISABLED Cause = 5
+	// The limit on queued jobs is not the user's own.
+	Cause_CAUSE_QUEUE_FULL Cause = 6
+)
+
+// Enum value maps for Cause.
+var (
+	Cause_name = map[int32]string{
+		0: "CAUSE_UNSPECIFIED",
+		1: "CAUSE_UNKNOWN_JOB",
+		2: "CAUSE_DENIED",
+		3: "CAUSE_FINISHED",
+		4: "CAUSE_UNKNOWN_QUEUE",
+		5: "CAUSE_QUEUE_DISABLED",
+		6: "CAUSE_QUEUE_FULL",
+	}
+	Cause_value = map[string]int32{
+		"CAUSE_UNSPECIFIED":    0,
+		"CAUSE_UNKNOWN_JOB":    1,
+		"CAUSE_DENIED":         2,
+		"CAUSE_FINISHED":       3,
+		"CAUSE_UNKNOWN_QUEUE":  4,
+		"CAUSE_QUEUE_DISABLED": 5,
+		"CAUSE_QUEUE_FULL":     6,
+	}
+)
+
+func (x Cause) Enum() *Cause {
+	p := new(Cause)
+	*p = x
+	return p
+}
+
+func (x Cause) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Cause) Descriptor() protoreflect.EnumDescriptor {
+	return file_batch_proto_enumTypes[1].Descriptor()
+}
+
+func (Cause) Type() protoreflect.EnumType {
+	return &file_batch_proto_enumTypes[1]
+}
+
+func (x Cause) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Cause.Descriptor instead.
+func (Cause) EnumDescriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{1}
+}
+
 type NodeAction int32
 
 const (
@@ -121,11 +184,11 @@ func (x NodeAction) String() string {
 }
 
 func (NodeAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_batch_proto_enumTypes[1].Descriptor()
+	return file_batch_proto_enumTypes[2].Descriptor()
 }
 
 func (NodeAction) Type() protoreflect.EnumType {
-	return &file_batch_proto_enumTypes[1]
+	return &file_batch_proto_enumTypes[2]
 }
 
 func (x NodeAction) Number() protoreflect.EnumNumber {
@@ -134,7 +197,7 @@ func (x NodeAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeAction.Descriptor instead.
 func (NodeAction) EnumDescriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{1}
+	return file_batch_proto_rawDescGZIP(), []int{2}
 }
 
 type SubmitRequest struct {
@@ -274,7 +337,9 @@ type Site struct {
 	// The cluster's name, which ends every PBS job ID.
 	Name string `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
 	// The policy's dialect is PBS Pro's.
-	PbsPro        bool `protobuf:"varint,2,opt,name=pbs_pro,json=pbsPro" json:"pbs_pro,omitempty"`
+	PbsPro bool `protobuf:"varint,2,opt,name=pbs_pro,json=pbsPro" json:"pbs_pro,omitempty"`
+	// qstat shows the jobs that ended after this time, by the leader's clock.
+	RecentNs      int64 `protobuf:"varint,3,opt,name=recent_ns,json=recentNs" json:"recent_ns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -321,6 +386,13 @@ func (x *Site) GetPbsPro() bool {
 		return x.PbsPro
 	}
 	return false
+}
+
+func (x *Site) GetRecentNs() int64 {
+	if x != nil {
+		return x.RecentNs
+	}
+	return 0
 }
 
 type GetSiteRequest struct {
@@ -550,7 +622,15 @@ type ListJobsRequest struct {
 	Filter *JobFilter             `protobuf:"bytes,1,opt,name=filter" json:"filter,omitempty"`
 	All    bool                   `protobuf:"varint,2,opt,name=all" json:"all,omitempty"`
 	// List an array's members in place of the array. An ID with indices always does.
-	Members       bool `protobuf:"varint,3,opt,name=members" json:"members,omitempty"`
+	Members bool `protobuf:"varint,3,opt,name=members" json:"members,omitempty"`
+	// Under Torque's dialect, also list the jobs that ended within the policy's keep_completed.
+	Recent bool `protobuf:"varint,4,opt,name=recent" json:"recent,omitempty"`
+	// Pass over an ID that names no job.
+	SkipUnknown bool `protobuf:"varint,5,opt,name=skip_unknown,json=skipUnknown" json:"skip_unknown,omitempty"`
+	// Give only what qstat's table needs: the ID, name, user, queue, state, end, CPU time and counts, and whether the job waits for another or for a time.
+	Brief bool `protobuf:"varint,6,opt,name=brief" json:"brief,omitempty"`
+	// Also give the environments of the jobs that the caller may see into.
+	Environments  bool `protobuf:"varint,7,opt,name=environments" json:"environments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -606,12 +686,42 @@ func (x *ListJobsRequest) GetMembers() bool {
 	return false
 }
 
+func (x *ListJobsRequest) GetRecent() bool {
+	if x != nil {
+		return x.Recent
+	}
+	return false
+}
+
+func (x *ListJobsRequest) GetSkipUnknown() bool {
+	if x != nil {
+		return x.SkipUnknown
+	}
+	return false
+}
+
+func (x *ListJobsRequest) GetBrief() bool {
+	if x != nil {
+		return x.Brief
+	}
+	return false
+}
+
+func (x *ListJobsRequest) GetEnvironments() bool {
+	if x != nil {
+		return x.Environments
+	}
+	return false
+}
+
 // JobPage holds jobs without their events. An empty page is a heartbeat.
 type JobPage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Jobs  []*Job                 `protobuf:"bytes,1,rep,name=jobs" json:"jobs,omitempty"`
 	// On each page of ListJobs.
-	Site          *Site `protobuf:"bytes,2,opt,name=site" json:"site,omitempty"`
+	Site *Site `protobuf:"bytes,2,opt,name=site" json:"site,omitempty"`
+	// The environments of the page's jobs, if they were asked for.
+	Environments  []*Blob `protobuf:"bytes,3,rep,name=environments" json:"environments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -656,6 +766,13 @@ func (x *JobPage) GetJobs() []*Job {
 func (x *JobPage) GetSite() *Site {
 	if x != nil {
 		return x.Site
+	}
+	return nil
+}
+
+func (x *JobPage) GetEnvironments() []*Blob {
+	if x != nil {
+		return x.Environments
 	}
 	return nil
 }
@@ -778,8 +895,8 @@ type ControlJobsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Jobs and members acted on.
 	Count uint64 `protobuf:"varint,1,opt,name=count" json:"count,omitempty"`
-	// One line for each named job that could not be acted on.
-	Problems      []string `protobuf:"bytes,2,rep,name=problems" json:"problems,omitempty"`
+	// One for each named job that could not be acted on.
+	Problems      []*Problem `protobuf:"bytes,2,rep,name=problems" json:"problems,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -821,9 +938,70 @@ func (x *ControlJobsResponse) GetCount() uint64 {
 	return 0
 }
 
-func (x *ControlJobsResponse) GetProblems() []string {
+func (x *ControlJobsResponse) GetProblems() []*Problem {
 	if x != nil {
 		return x.Problems
+	}
+	return nil
+}
+
+// Problem is a refusal. As the detail of a call's error it has only a cause.
+type Problem struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Cause         Cause                  `protobuf:"varint,1,opt,name=cause,enum=batchd.v1.Cause" json:"cause,omitempty"`
+	Text          string                 `protobuf:"bytes,2,opt,name=text" json:"text,omitempty"`
+	Target        *Target                `protobuf:"bytes,3,opt,name=target" json:"target,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Problem) Reset() {
+	*x = Problem{}
+	mi := &file_batch_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Problem) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Problem) ProtoMessage() {}
+
+func (x *Problem) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Problem.ProtoReflect.Descriptor instead.
+func (*Problem) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Problem) GetCause() Cause {
+	if x != nil {
+		return x.Cause
+	}
+	return Cause_CAUSE_UNSPECIFIED
+}
+
+func (x *Problem) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *Problem) GetTarget() *Target {
+	if x != nil {
+		return x.Target
 	}
 	return nil
 }
@@ -842,7 +1020,7 @@ type AlterJobRequest struct {
 
 func (x *AlterJobRequest) Reset() {
 	*x = AlterJobRequest{}
-	mi := &file_batch_proto_msgTypes[12]
+	mi := &file_batch_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -854,7 +1032,7 @@ func (x *AlterJobRequest) String() string {
 func (*AlterJobRequest) ProtoMessage() {}
 
 func (x *AlterJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[12]
+	mi := &file_batch_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -867,7 +1045,7 @@ func (x *AlterJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AlterJobRequest.ProtoReflect.Descriptor instead.
 func (*AlterJobRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{12}
+	return file_batch_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *AlterJobRequest) GetKey() string {
@@ -907,7 +1085,7 @@ type AlterJobResponse struct {
 
 func (x *AlterJobResponse) Reset() {
 	*x = AlterJobResponse{}
-	mi := &file_batch_proto_msgTypes[13]
+	mi := &file_batch_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -919,7 +1097,7 @@ func (x *AlterJobResponse) String() string {
 func (*AlterJobResponse) ProtoMessage() {}
 
 func (x *AlterJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[13]
+	mi := &file_batch_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -932,7 +1110,7 @@ func (x *AlterJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AlterJobResponse.ProtoReflect.Descriptor instead.
 func (*AlterJobResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{13}
+	return file_batch_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *AlterJobResponse) GetWarnings() []string {
@@ -951,7 +1129,7 @@ type ExplainJobRequest struct {
 
 func (x *ExplainJobRequest) Reset() {
 	*x = ExplainJobRequest{}
-	mi := &file_batch_proto_msgTypes[14]
+	mi := &file_batch_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +1141,7 @@ func (x *ExplainJobRequest) String() string {
 func (*ExplainJobRequest) ProtoMessage() {}
 
 func (x *ExplainJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[14]
+	mi := &file_batch_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -976,7 +1154,7 @@ func (x *ExplainJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainJobRequest.ProtoReflect.Descriptor instead.
 func (*ExplainJobRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{14}
+	return file_batch_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ExplainJobRequest) GetId() string {
@@ -1013,7 +1191,7 @@ type Explanation struct {
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_batch_proto_msgTypes[15]
+	mi := &file_batch_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1025,7 +1203,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[15]
+	mi := &file_batch_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1038,7 +1216,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{15}
+	return file_batch_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Explanation) GetJob() *Job {
@@ -1130,7 +1308,7 @@ type PriorityPart struct {
 
 func (x *PriorityPart) Reset() {
 	*x = PriorityPart{}
-	mi := &file_batch_proto_msgTypes[16]
+	mi := &file_batch_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1142,7 +1320,7 @@ func (x *PriorityPart) String() string {
 func (*PriorityPart) ProtoMessage() {}
 
 func (x *PriorityPart) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[16]
+	mi := &file_batch_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1155,7 +1333,7 @@ func (x *PriorityPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PriorityPart.ProtoReflect.Descriptor instead.
 func (*PriorityPart) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{16}
+	return file_batch_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PriorityPart) GetName() string {
@@ -1187,7 +1365,7 @@ type ListSharesRequest struct {
 
 func (x *ListSharesRequest) Reset() {
 	*x = ListSharesRequest{}
-	mi := &file_batch_proto_msgTypes[17]
+	mi := &file_batch_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1199,7 +1377,7 @@ func (x *ListSharesRequest) String() string {
 func (*ListSharesRequest) ProtoMessage() {}
 
 func (x *ListSharesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[17]
+	mi := &file_batch_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1212,7 +1390,7 @@ func (x *ListSharesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSharesRequest.ProtoReflect.Descriptor instead.
 func (*ListSharesRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{17}
+	return file_batch_proto_rawDescGZIP(), []int{18}
 }
 
 type Share struct {
@@ -1238,7 +1416,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_batch_proto_msgTypes[18]
+	mi := &file_batch_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1250,7 +1428,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[18]
+	mi := &file_batch_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1263,7 +1441,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{18}
+	return file_batch_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Share) GetKind() string {
@@ -1352,7 +1530,7 @@ type ListSharesResponse struct {
 
 func (x *ListSharesResponse) Reset() {
 	*x = ListSharesResponse{}
-	mi := &file_batch_proto_msgTypes[19]
+	mi := &file_batch_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1364,7 +1542,7 @@ func (x *ListSharesResponse) String() string {
 func (*ListSharesResponse) ProtoMessage() {}
 
 func (x *ListSharesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[19]
+	mi := &file_batch_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1377,7 +1555,7 @@ func (x *ListSharesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSharesResponse.ProtoReflect.Descriptor instead.
 func (*ListSharesResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{19}
+	return file_batch_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListSharesResponse) GetShares() []*Share {
@@ -1399,7 +1577,7 @@ type CreateReservationRequest struct {
 
 func (x *CreateReservationRequest) Reset() {
 	*x = CreateReservationRequest{}
-	mi := &file_batch_proto_msgTypes[20]
+	mi := &file_batch_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1411,7 +1589,7 @@ func (x *CreateReservationRequest) String() string {
 func (*CreateReservationRequest) ProtoMessage() {}
 
 func (x *CreateReservationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[20]
+	mi := &file_batch_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1424,7 +1602,7 @@ func (x *CreateReservationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateReservationRequest.ProtoReflect.Descriptor instead.
 func (*CreateReservationRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{20}
+	return file_batch_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CreateReservationRequest) GetKey() string {
@@ -1458,7 +1636,7 @@ type CreateReservationResponse struct {
 
 func (x *CreateReservationResponse) Reset() {
 	*x = CreateReservationResponse{}
-	mi := &file_batch_proto_msgTypes[21]
+	mi := &file_batch_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1470,7 +1648,7 @@ func (x *CreateReservationResponse) String() string {
 func (*CreateReservationResponse) ProtoMessage() {}
 
 func (x *CreateReservationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[21]
+	mi := &file_batch_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1483,7 +1661,7 @@ func (x *CreateReservationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateReservationResponse.ProtoReflect.Descriptor instead.
 func (*CreateReservationResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{21}
+	return file_batch_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CreateReservationResponse) GetStatus() *ReservationStatus {
@@ -1514,7 +1692,7 @@ type ReservationStatus struct {
 
 func (x *ReservationStatus) Reset() {
 	*x = ReservationStatus{}
-	mi := &file_batch_proto_msgTypes[22]
+	mi := &file_batch_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1526,7 +1704,7 @@ func (x *ReservationStatus) String() string {
 func (*ReservationStatus) ProtoMessage() {}
 
 func (x *ReservationStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[22]
+	mi := &file_batch_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1539,7 +1717,7 @@ func (x *ReservationStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationStatus.ProtoReflect.Descriptor instead.
 func (*ReservationStatus) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{22}
+	return file_batch_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ReservationStatus) GetReservation() *Reservation {
@@ -1578,7 +1756,7 @@ type ListReservationsRequest struct {
 
 func (x *ListReservationsRequest) Reset() {
 	*x = ListReservationsRequest{}
-	mi := &file_batch_proto_msgTypes[23]
+	mi := &file_batch_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1590,7 +1768,7 @@ func (x *ListReservationsRequest) String() string {
 func (*ListReservationsRequest) ProtoMessage() {}
 
 func (x *ListReservationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[23]
+	mi := &file_batch_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1603,7 +1781,7 @@ func (x *ListReservationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReservationsRequest.ProtoReflect.Descriptor instead.
 func (*ListReservationsRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{23}
+	return file_batch_proto_rawDescGZIP(), []int{24}
 }
 
 type ListReservationsResponse struct {
@@ -1617,7 +1795,7 @@ type ListReservationsResponse struct {
 
 func (x *ListReservationsResponse) Reset() {
 	*x = ListReservationsResponse{}
-	mi := &file_batch_proto_msgTypes[24]
+	mi := &file_batch_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1629,7 +1807,7 @@ func (x *ListReservationsResponse) String() string {
 func (*ListReservationsResponse) ProtoMessage() {}
 
 func (x *ListReservationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[24]
+	mi := &file_batch_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1642,7 +1820,7 @@ func (x *ListReservationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReservationsResponse.ProtoReflect.Descriptor instead.
 func (*ListReservationsResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{24}
+	return file_batch_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListReservationsResponse) GetReservations() []*ReservationStatus {
@@ -1669,7 +1847,7 @@ type DeleteReservationRequest struct {
 
 func (x *DeleteReservationRequest) Reset() {
 	*x = DeleteReservationRequest{}
-	mi := &file_batch_proto_msgTypes[25]
+	mi := &file_batch_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1681,7 +1859,7 @@ func (x *DeleteReservationRequest) String() string {
 func (*DeleteReservationRequest) ProtoMessage() {}
 
 func (x *DeleteReservationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[25]
+	mi := &file_batch_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1694,7 +1872,7 @@ func (x *DeleteReservationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteReservationRequest.ProtoReflect.Descriptor instead.
 func (*DeleteReservationRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{25}
+	return file_batch_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *DeleteReservationRequest) GetKey() string {
@@ -1719,7 +1897,7 @@ type DeleteReservationResponse struct {
 
 func (x *DeleteReservationResponse) Reset() {
 	*x = DeleteReservationResponse{}
-	mi := &file_batch_proto_msgTypes[26]
+	mi := &file_batch_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1731,7 +1909,7 @@ func (x *DeleteReservationResponse) String() string {
 func (*DeleteReservationResponse) ProtoMessage() {}
 
 func (x *DeleteReservationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[26]
+	mi := &file_batch_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1744,7 +1922,7 @@ func (x *DeleteReservationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteReservationResponse.ProtoReflect.Descriptor instead.
 func (*DeleteReservationResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{26}
+	return file_batch_proto_rawDescGZIP(), []int{27}
 }
 
 type ListNodesRequest struct {
@@ -1755,7 +1933,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_batch_proto_msgTypes[27]
+	mi := &file_batch_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1767,7 +1945,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[27]
+	mi := &file_batch_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1780,27 +1958,31 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{27}
+	return file_batch_proto_rawDescGZIP(), []int{28}
 }
 
 type NodeStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
 	// up, busy, draining, quarantined, suspect or down.
-	State         string     `protobuf:"bytes,2,opt,name=state" json:"state,omitempty"`
-	Reason        string     `protobuf:"bytes,3,opt,name=reason" json:"reason,omitempty"`
-	Facts         *NodeFacts `protobuf:"bytes,4,opt,name=facts" json:"facts,omitempty"`
-	CpusUsed      uint32     `protobuf:"varint,5,opt,name=cpus_used,json=cpusUsed" json:"cpus_used,omitempty"`
-	MemBytesUsed  uint64     `protobuf:"varint,6,opt,name=mem_bytes_used,json=memBytesUsed" json:"mem_bytes_used,omitempty"`
-	GpusUsed      uint32     `protobuf:"varint,7,opt,name=gpus_used,json=gpusUsed" json:"gpus_used,omitempty"`
-	Jobs          []*JobRef  `protobuf:"bytes,8,rep,name=jobs" json:"jobs,omitempty"`
+	State        string     `protobuf:"bytes,2,opt,name=state" json:"state,omitempty"`
+	Reason       string     `protobuf:"bytes,3,opt,name=reason" json:"reason,omitempty"`
+	Facts        *NodeFacts `protobuf:"bytes,4,opt,name=facts" json:"facts,omitempty"`
+	CpusUsed     uint32     `protobuf:"varint,5,opt,name=cpus_used,json=cpusUsed" json:"cpus_used,omitempty"`
+	MemBytesUsed uint64     `protobuf:"varint,6,opt,name=mem_bytes_used,json=memBytesUsed" json:"mem_bytes_used,omitempty"`
+	GpusUsed     uint32     `protobuf:"varint,7,opt,name=gpus_used,json=gpusUsed" json:"gpus_used,omitempty"`
+	Jobs         []*JobRef  `protobuf:"bytes,8,rep,name=jobs" json:"jobs,omitempty"`
+	// The CPUs that each of jobs holds.
+	JobCpus []uint32 `protobuf:"varint,9,rep,packed,name=job_cpus,json=jobCpus" json:"job_cpus,omitempty"`
+	// Why it was drained, whatever its state. Empty if it is not.
+	Drained       string `protobuf:"bytes,10,opt,name=drained" json:"drained,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_batch_proto_msgTypes[28]
+	mi := &file_batch_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1812,7 +1994,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[28]
+	mi := &file_batch_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1825,7 +2007,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{28}
+	return file_batch_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *NodeStatus) GetName() string {
@@ -1884,6 +2066,20 @@ func (x *NodeStatus) GetJobs() []*JobRef {
 	return nil
 }
 
+func (x *NodeStatus) GetJobCpus() []uint32 {
+	if x != nil {
+		return x.JobCpus
+	}
+	return nil
+}
+
+func (x *NodeStatus) GetDrained() string {
+	if x != nil {
+		return x.Drained
+	}
+	return ""
+}
+
 type ListNodesResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Nodes         []*NodeStatus          `protobuf:"bytes,1,rep,name=nodes" json:"nodes,omitempty"`
@@ -1893,7 +2089,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_batch_proto_msgTypes[29]
+	mi := &file_batch_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1905,7 +2101,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[29]
+	mi := &file_batch_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1918,7 +2114,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{29}
+	return file_batch_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListNodesResponse) GetNodes() []*NodeStatus {
@@ -1941,7 +2137,7 @@ type ControlNodesRequest struct {
 
 func (x *ControlNodesRequest) Reset() {
 	*x = ControlNodesRequest{}
-	mi := &file_batch_proto_msgTypes[30]
+	mi := &file_batch_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1953,7 +2149,7 @@ func (x *ControlNodesRequest) String() string {
 func (*ControlNodesRequest) ProtoMessage() {}
 
 func (x *ControlNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[30]
+	mi := &file_batch_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1966,7 +2162,7 @@ func (x *ControlNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ControlNodesRequest.ProtoReflect.Descriptor instead.
 func (*ControlNodesRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{30}
+	return file_batch_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ControlNodesRequest) GetKey() string {
@@ -2005,7 +2201,7 @@ type ControlNodesResponse struct {
 
 func (x *ControlNodesResponse) Reset() {
 	*x = ControlNodesResponse{}
-	mi := &file_batch_proto_msgTypes[31]
+	mi := &file_batch_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2017,7 +2213,7 @@ func (x *ControlNodesResponse) String() string {
 func (*ControlNodesResponse) ProtoMessage() {}
 
 func (x *ControlNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[31]
+	mi := &file_batch_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2030,7 +2226,7 @@ func (x *ControlNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ControlNodesResponse.ProtoReflect.Descriptor instead.
 func (*ControlNodesResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{31}
+	return file_batch_proto_rawDescGZIP(), []int{32}
 }
 
 type ListQueuesRequest struct {
@@ -2041,7 +2237,7 @@ type ListQueuesRequest struct {
 
 func (x *ListQueuesRequest) Reset() {
 	*x = ListQueuesRequest{}
-	mi := &file_batch_proto_msgTypes[32]
+	mi := &file_batch_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2053,7 +2249,7 @@ func (x *ListQueuesRequest) String() string {
 func (*ListQueuesRequest) ProtoMessage() {}
 
 func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[32]
+	mi := &file_batch_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2066,7 +2262,7 @@ func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesRequest.ProtoReflect.Descriptor instead.
 func (*ListQueuesRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{32}
+	return file_batch_proto_rawDescGZIP(), []int{33}
 }
 
 // QueueStatus counts an array's members one by one.
@@ -2083,7 +2279,7 @@ type QueueStatus struct {
 
 func (x *QueueStatus) Reset() {
 	*x = QueueStatus{}
-	mi := &file_batch_proto_msgTypes[33]
+	mi := &file_batch_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2095,7 +2291,7 @@ func (x *QueueStatus) String() string {
 func (*QueueStatus) ProtoMessage() {}
 
 func (x *QueueStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[33]
+	mi := &file_batch_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2108,7 +2304,7 @@ func (x *QueueStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueStatus.ProtoReflect.Descriptor instead.
 func (*QueueStatus) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{33}
+	return file_batch_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *QueueStatus) GetQueue() *Queue {
@@ -2155,7 +2351,7 @@ type ListQueuesResponse struct {
 
 func (x *ListQueuesResponse) Reset() {
 	*x = ListQueuesResponse{}
-	mi := &file_batch_proto_msgTypes[34]
+	mi := &file_batch_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2167,7 +2363,7 @@ func (x *ListQueuesResponse) String() string {
 func (*ListQueuesResponse) ProtoMessage() {}
 
 func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[34]
+	mi := &file_batch_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2180,7 +2376,7 @@ func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesResponse.ProtoReflect.Descriptor instead.
 func (*ListQueuesResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{34}
+	return file_batch_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListQueuesResponse) GetQueues() []*QueueStatus {
@@ -2198,7 +2394,7 @@ type GetPolicyRequest struct {
 
 func (x *GetPolicyRequest) Reset() {
 	*x = GetPolicyRequest{}
-	mi := &file_batch_proto_msgTypes[35]
+	mi := &file_batch_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2210,7 +2406,7 @@ func (x *GetPolicyRequest) String() string {
 func (*GetPolicyRequest) ProtoMessage() {}
 
 func (x *GetPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[35]
+	mi := &file_batch_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2223,7 +2419,7 @@ func (x *GetPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPolicyRequest.ProtoReflect.Descriptor instead.
 func (*GetPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{35}
+	return file_batch_proto_rawDescGZIP(), []int{36}
 }
 
 type ApplyPolicyRequest struct {
@@ -2238,7 +2434,7 @@ type ApplyPolicyRequest struct {
 
 func (x *ApplyPolicyRequest) Reset() {
 	*x = ApplyPolicyRequest{}
-	mi := &file_batch_proto_msgTypes[36]
+	mi := &file_batch_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2250,7 +2446,7 @@ func (x *ApplyPolicyRequest) String() string {
 func (*ApplyPolicyRequest) ProtoMessage() {}
 
 func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[36]
+	mi := &file_batch_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2263,7 +2459,7 @@ func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyRequest.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{36}
+	return file_batch_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ApplyPolicyRequest) GetKey() string {
@@ -2295,7 +2491,7 @@ type ApplyPolicyResponse struct {
 
 func (x *ApplyPolicyResponse) Reset() {
 	*x = ApplyPolicyResponse{}
-	mi := &file_batch_proto_msgTypes[37]
+	mi := &file_batch_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2307,7 +2503,7 @@ func (x *ApplyPolicyResponse) String() string {
 func (*ApplyPolicyResponse) ProtoMessage() {}
 
 func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[37]
+	mi := &file_batch_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2320,7 +2516,7 @@ func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyResponse.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{37}
+	return file_batch_proto_rawDescGZIP(), []int{38}
 }
 
 type GetClusterRequest struct {
@@ -2331,7 +2527,7 @@ type GetClusterRequest struct {
 
 func (x *GetClusterRequest) Reset() {
 	*x = GetClusterRequest{}
-	mi := &file_batch_proto_msgTypes[38]
+	mi := &file_batch_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2343,7 +2539,7 @@ func (x *GetClusterRequest) String() string {
 func (*GetClusterRequest) ProtoMessage() {}
 
 func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[38]
+	mi := &file_batch_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2356,7 +2552,7 @@ func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{38}
+	return file_batch_proto_rawDescGZIP(), []int{39}
 }
 
 type ServerStatus struct {
@@ -2372,7 +2568,7 @@ type ServerStatus struct {
 
 func (x *ServerStatus) Reset() {
 	*x = ServerStatus{}
-	mi := &file_batch_proto_msgTypes[39]
+	mi := &file_batch_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2384,7 +2580,7 @@ func (x *ServerStatus) String() string {
 func (*ServerStatus) ProtoMessage() {}
 
 func (x *ServerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[39]
+	mi := &file_batch_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2397,7 +2593,7 @@ func (x *ServerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServerStatus.ProtoReflect.Descriptor instead.
 func (*ServerStatus) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{39}
+	return file_batch_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ServerStatus) GetName() string {
@@ -2448,7 +2644,7 @@ type GetClusterResponse struct {
 
 func (x *GetClusterResponse) Reset() {
 	*x = GetClusterResponse{}
-	mi := &file_batch_proto_msgTypes[40]
+	mi := &file_batch_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2460,7 +2656,7 @@ func (x *GetClusterResponse) String() string {
 func (*GetClusterResponse) ProtoMessage() {}
 
 func (x *GetClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[40]
+	mi := &file_batch_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2473,7 +2669,7 @@ func (x *GetClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterResponse.ProtoReflect.Descriptor instead.
 func (*GetClusterResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{40}
+	return file_batch_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *GetClusterResponse) GetName() string {
@@ -2515,7 +2711,7 @@ type PauseClusterRequest struct {
 
 func (x *PauseClusterRequest) Reset() {
 	*x = PauseClusterRequest{}
-	mi := &file_batch_proto_msgTypes[41]
+	mi := &file_batch_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2527,7 +2723,7 @@ func (x *PauseClusterRequest) String() string {
 func (*PauseClusterRequest) ProtoMessage() {}
 
 func (x *PauseClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[41]
+	mi := &file_batch_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2540,7 +2736,7 @@ func (x *PauseClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseClusterRequest.ProtoReflect.Descriptor instead.
 func (*PauseClusterRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{41}
+	return file_batch_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *PauseClusterRequest) GetKey() string {
@@ -2572,7 +2768,7 @@ type PauseClusterResponse struct {
 
 func (x *PauseClusterResponse) Reset() {
 	*x = PauseClusterResponse{}
-	mi := &file_batch_proto_msgTypes[42]
+	mi := &file_batch_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2584,7 +2780,7 @@ func (x *PauseClusterResponse) String() string {
 func (*PauseClusterResponse) ProtoMessage() {}
 
 func (x *PauseClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[42]
+	mi := &file_batch_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2597,7 +2793,7 @@ func (x *PauseClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseClusterResponse.ProtoReflect.Descriptor instead.
 func (*PauseClusterResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{42}
+	return file_batch_proto_rawDescGZIP(), []int{43}
 }
 
 type RemoveServerRequest struct {
@@ -2610,7 +2806,7 @@ type RemoveServerRequest struct {
 
 func (x *RemoveServerRequest) Reset() {
 	*x = RemoveServerRequest{}
-	mi := &file_batch_proto_msgTypes[43]
+	mi := &file_batch_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2622,7 +2818,7 @@ func (x *RemoveServerRequest) String() string {
 func (*RemoveServerRequest) ProtoMessage() {}
 
 func (x *RemoveServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[43]
+	mi := &file_batch_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2635,7 +2831,7 @@ func (x *RemoveServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveServerRequest.ProtoReflect.Descriptor instead.
 func (*RemoveServerRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{43}
+	return file_batch_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *RemoveServerRequest) GetKey() string {
@@ -2660,7 +2856,7 @@ type RemoveServerResponse struct {
 
 func (x *RemoveServerResponse) Reset() {
 	*x = RemoveServerResponse{}
-	mi := &file_batch_proto_msgTypes[44]
+	mi := &file_batch_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2672,7 +2868,7 @@ func (x *RemoveServerResponse) String() string {
 func (*RemoveServerResponse) ProtoMessage() {}
 
 func (x *RemoveServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[44]
+	mi := &file_batch_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2685,7 +2881,7 @@ func (x *RemoveServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveServerResponse.ProtoReflect.Descriptor instead.
 func (*RemoveServerResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{44}
+	return file_batch_proto_rawDescGZIP(), []int{45}
 }
 
 // The client makes the secret, so that a retry gives the same token and the log never holds it.
@@ -2702,7 +2898,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_batch_proto_msgTypes[45]
+	mi := &file_batch_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2714,7 +2910,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[45]
+	mi := &file_batch_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2727,7 +2923,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{45}
+	return file_batch_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CreateTokenRequest) GetKey() string {
@@ -2768,7 +2964,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_batch_proto_msgTypes[46]
+	mi := &file_batch_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2780,7 +2976,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[46]
+	mi := &file_batch_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2793,7 +2989,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{46}
+	return file_batch_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *CreateTokenResponse) GetToken() *Token {
@@ -2820,7 +3016,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_batch_proto_msgTypes[47]
+	mi := &file_batch_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2832,7 +3028,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[47]
+	mi := &file_batch_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2845,7 +3041,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{47}
+	return file_batch_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *RevokeTokenRequest) GetKey() string {
@@ -2870,7 +3066,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_batch_proto_msgTypes[48]
+	mi := &file_batch_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2882,7 +3078,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[48]
+	mi := &file_batch_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2895,7 +3091,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{48}
+	return file_batch_proto_rawDescGZIP(), []int{49}
 }
 
 type ListTokensRequest struct {
@@ -2906,7 +3102,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_batch_proto_msgTypes[49]
+	mi := &file_batch_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2918,7 +3114,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[49]
+	mi := &file_batch_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2931,7 +3127,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{49}
+	return file_batch_proto_rawDescGZIP(), []int{50}
 }
 
 type ListTokensResponse struct {
@@ -2943,7 +3139,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_batch_proto_msgTypes[50]
+	mi := &file_batch_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2955,7 +3151,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[50]
+	mi := &file_batch_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2968,7 +3164,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{50}
+	return file_batch_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -2992,10 +3188,11 @@ const file_batch_proto_rawDesc = "" +
 	"\x0eSubmitResponse\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x1a\n" +
 	"\bwarnings\x18\x02 \x03(\tR\bwarnings\x12#\n" +
-	"\x04site\x18\x03 \x01(\v2\x0f.batchd.v1.SiteR\x04site\"3\n" +
+	"\x04site\x18\x03 \x01(\v2\x0f.batchd.v1.SiteR\x04site\"P\n" +
 	"\x04Site\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x17\n" +
-	"\apbs_pro\x18\x02 \x01(\bR\x06pbsPro\"\x10\n" +
+	"\apbs_pro\x18\x02 \x01(\bR\x06pbsPro\x12\x1b\n" +
+	"\trecent_ns\x18\x03 \x01(\x03R\brecentNs\"\x10\n" +
 	"\x0eGetSiteRequest\";\n" +
 	"\rGetJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
@@ -3008,24 +3205,33 @@ const file_batch_proto_rawDesc = "" +
 	"\x03ids\x18\x01 \x03(\tR\x03ids\x12\x14\n" +
 	"\x05users\x18\x02 \x03(\tR\x05users\x12\x16\n" +
 	"\x06queues\x18\x03 \x03(\tR\x06queues\x12+\n" +
-	"\x06states\x18\x04 \x03(\x0e2\x13.batchd.v1.JobStateR\x06states\"k\n" +
+	"\x06states\x18\x04 \x03(\x0e2\x13.batchd.v1.JobStateR\x06states\"\xe0\x01\n" +
 	"\x0fListJobsRequest\x12,\n" +
 	"\x06filter\x18\x01 \x01(\v2\x14.batchd.v1.JobFilterR\x06filter\x12\x10\n" +
 	"\x03all\x18\x02 \x01(\bR\x03all\x12\x18\n" +
-	"\amembers\x18\x03 \x01(\bR\amembers\"R\n" +
+	"\amembers\x18\x03 \x01(\bR\amembers\x12\x16\n" +
+	"\x06recent\x18\x04 \x01(\bR\x06recent\x12!\n" +
+	"\fskip_unknown\x18\x05 \x01(\bR\vskipUnknown\x12\x14\n" +
+	"\x05brief\x18\x06 \x01(\bR\x05brief\x12\"\n" +
+	"\fenvironments\x18\a \x01(\bR\fenvironments\"\x87\x01\n" +
 	"\aJobPage\x12\"\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x0e.batchd.v1.JobR\x04jobs\x12#\n" +
-	"\x04site\x18\x02 \x01(\v2\x0f.batchd.v1.SiteR\x04site\"$\n" +
+	"\x04site\x18\x02 \x01(\v2\x0f.batchd.v1.SiteR\x04site\x123\n" +
+	"\fenvironments\x18\x03 \x03(\v2\x0f.batchd.v1.BlobR\fenvironments\"$\n" +
 	"\x10WatchJobsRequest\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\tR\x03ids\"\x9a\x01\n" +
 	"\x12ControlJobsRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12,\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x14.batchd.v1.JobActionR\x06action\x12,\n" +
 	"\x06filter\x18\x03 \x01(\v2\x14.batchd.v1.JobFilterR\x06filter\x12\x16\n" +
-	"\x06signal\x18\x04 \x01(\rR\x06signal\"G\n" +
+	"\x06signal\x18\x04 \x01(\rR\x06signal\"[\n" +
 	"\x13ControlJobsResponse\x12\x14\n" +
-	"\x05count\x18\x01 \x01(\x04R\x05count\x12\x1a\n" +
-	"\bproblems\x18\x02 \x03(\tR\bproblems\"w\n" +
+	"\x05count\x18\x01 \x01(\x04R\x05count\x12.\n" +
+	"\bproblems\x18\x02 \x03(\v2\x12.batchd.v1.ProblemR\bproblems\"p\n" +
+	"\aProblem\x12&\n" +
+	"\x05cause\x18\x01 \x01(\x0e2\x10.batchd.v1.CauseR\x05cause\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\x12)\n" +
+	"\x06target\x18\x03 \x01(\v2\x11.batchd.v1.TargetR\x06target\"w\n" +
 	"\x0fAlterJobRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1a\n" +
@@ -3094,7 +3300,7 @@ const file_batch_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"\x1b\n" +
 	"\x19DeleteReservationResponse\"\x12\n" +
-	"\x10ListNodesRequest\"\x81\x02\n" +
+	"\x10ListNodesRequest\"\xb6\x02\n" +
 	"\n" +
 	"NodeStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
@@ -3104,7 +3310,10 @@ const file_batch_proto_rawDesc = "" +
 	"\tcpus_used\x18\x05 \x01(\rR\bcpusUsed\x12$\n" +
 	"\x0emem_bytes_used\x18\x06 \x01(\x04R\fmemBytesUsed\x12\x1b\n" +
 	"\tgpus_used\x18\a \x01(\rR\bgpusUsed\x12%\n" +
-	"\x04jobs\x18\b \x03(\v2\x11.batchd.v1.JobRefR\x04jobs\"@\n" +
+	"\x04jobs\x18\b \x03(\v2\x11.batchd.v1.JobRefR\x04jobs\x12\x19\n" +
+	"\bjob_cpus\x18\t \x03(\rR\ajobCpus\x12\x18\n" +
+	"\adrained\x18\n" +
+	" \x01(\tR\adrained\"@\n" +
 	"\x11ListNodesResponse\x12+\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x15.batchd.v1.NodeStatusR\x05nodes\"\x84\x01\n" +
 	"\x13ControlNodesRequest\x12\x10\n" +
@@ -3173,7 +3382,15 @@ const file_batch_proto_rawDesc = "" +
 	"\x0fJOB_ACTION_HOLD\x10\x02\x12\x16\n" +
 	"\x12JOB_ACTION_RELEASE\x10\x03\x12\x16\n" +
 	"\x12JOB_ACTION_REQUEUE\x10\x04\x12\x15\n" +
-	"\x11JOB_ACTION_SIGNAL\x10\x05*\x8e\x01\n" +
+	"\x11JOB_ACTION_SIGNAL\x10\x05*\xa4\x01\n" +
+	"\x05Cause\x12\x15\n" +
+	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\x15\n" +
+	"\x11CAUSE_UNKNOWN_JOB\x10\x01\x12\x10\n" +
+	"\fCAUSE_DENIED\x10\x02\x12\x12\n" +
+	"\x0eCAUSE_FINISHED\x10\x03\x12\x17\n" +
+	"\x13CAUSE_UNKNOWN_QUEUE\x10\x04\x12\x18\n" +
+	"\x14CAUSE_QUEUE_DISABLED\x10\x05\x12\x14\n" +
+	"\x10CAUSE_QUEUE_FULL\x10\x06*\x8e\x01\n" +
 	"\n" +
 	"NodeAction\x12\x1b\n" +
 	"\x17NODE_ACTION_UNSPECIFIED\x10\x00\x12\x15\n" +
@@ -3223,154 +3440,162 @@ func file_batch_proto_rawDescGZIP() []byte {
 	return file_batch_proto_rawDescData
 }
 
-var file_batch_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
+var file_batch_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
 var file_batch_proto_goTypes = []any{
 	(JobAction)(0),                    // 0: batchd.v1.JobAction
-	(NodeAction)(0),                   // 1: batchd.v1.NodeAction
-	(*SubmitRequest)(nil),             // 2: batchd.v1.SubmitRequest
-	(*SubmitResponse)(nil),            // 3: batchd.v1.SubmitResponse
-	(*Site)(nil),                      // 4: batchd.v1.Site
-	(*GetSiteRequest)(nil),            // 5: batchd.v1.GetSiteRequest
-	(*GetJobRequest)(nil),             // 6: batchd.v1.GetJobRequest
-	(*GetJobResponse)(nil),            // 7: batchd.v1.GetJobResponse
-	(*JobFilter)(nil),                 // 8: batchd.v1.JobFilter
-	(*ListJobsRequest)(nil),           // 9: batchd.v1.ListJobsRequest
-	(*JobPage)(nil),                   // 10: batchd.v1.JobPage
-	(*WatchJobsRequest)(nil),          // 11: batchd.v1.WatchJobsRequest
-	(*ControlJobsRequest)(nil),        // 12: batchd.v1.ControlJobsRequest
-	(*ControlJobsResponse)(nil),       // 13: batchd.v1.ControlJobsResponse
-	(*AlterJobRequest)(nil),           // 14: batchd.v1.AlterJobRequest
-	(*AlterJobResponse)(nil),          // 15: batchd.v1.AlterJobResponse
-	(*ExplainJobRequest)(nil),         // 16: batchd.v1.ExplainJobRequest
-	(*Explanation)(nil),               // 17: batchd.v1.Explanation
-	(*PriorityPart)(nil),              // 18: batchd.v1.PriorityPart
-	(*ListSharesRequest)(nil),         // 19: batchd.v1.ListSharesRequest
-	(*Share)(nil),                     // 20: batchd.v1.Share
-	(*ListSharesResponse)(nil),        // 21: batchd.v1.ListSharesResponse
-	(*CreateReservationRequest)(nil),  // 22: batchd.v1.CreateReservationRequest
-	(*CreateReservationResponse)(nil), // 23: batchd.v1.CreateReservationResponse
-	(*ReservationStatus)(nil),         // 24: batchd.v1.ReservationStatus
-	(*ListReservationsRequest)(nil),   // 25: batchd.v1.ListReservationsRequest
-	(*ListReservationsResponse)(nil),  // 26: batchd.v1.ListReservationsResponse
-	(*DeleteReservationRequest)(nil),  // 27: batchd.v1.DeleteReservationRequest
-	(*DeleteReservationResponse)(nil), // 28: batchd.v1.DeleteReservationResponse
-	(*ListNodesRequest)(nil),          // 29: batchd.v1.ListNodesRequest
-	(*NodeStatus)(nil),                // 30: batchd.v1.NodeStatus
-	(*ListNodesResponse)(nil),         // 31: batchd.v1.ListNodesResponse
-	(*ControlNodesRequest)(nil),       // 32: batchd.v1.ControlNodesRequest
-	(*ControlNodesResponse)(nil),      // 33: batchd.v1.ControlNodesResponse
-	(*ListQueuesRequest)(nil),         // 34: batchd.v1.ListQueuesRequest
-	(*QueueStatus)(nil),               // 35: batchd.v1.QueueStatus
-	(*ListQueuesResponse)(nil),        // 36: batchd.v1.ListQueuesResponse
-	(*GetPolicyRequest)(nil),          // 37: batchd.v1.GetPolicyRequest
-	(*ApplyPolicyRequest)(nil),        // 38: batchd.v1.ApplyPolicyRequest
-	(*ApplyPolicyResponse)(nil),       // 39: batchd.v1.ApplyPolicyResponse
-	(*GetClusterRequest)(nil),         // 40: batchd.v1.GetClusterRequest
-	(*ServerStatus)(nil),              // 41: batchd.v1.ServerStatus
-	(*GetClusterResponse)(nil),        // 42: batchd.v1.GetClusterResponse
-	(*PauseClusterRequest)(nil),       // 43: batchd.v1.PauseClusterRequest
-	(*PauseClusterResponse)(nil),      // 44: batchd.v1.PauseClusterResponse
-	(*RemoveServerRequest)(nil),       // 45: batchd.v1.RemoveServerRequest
-	(*RemoveServerResponse)(nil),      // 46: batchd.v1.RemoveServerResponse
-	(*CreateTokenRequest)(nil),        // 47: batchd.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),       // 48: batchd.v1.CreateTokenResponse
-	(*RevokeTokenRequest)(nil),        // 49: batchd.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),       // 50: batchd.v1.RevokeTokenResponse
-	(*ListTokensRequest)(nil),         // 51: batchd.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),        // 52: batchd.v1.ListTokensResponse
-	(*JobSpec)(nil),                   // 53: batchd.v1.JobSpec
-	(*Job)(nil),                       // 54: batchd.v1.Job
-	(JobState)(0),                     // 55: batchd.v1.JobState
-	(*Resources)(nil),                 // 56: batchd.v1.Resources
-	(*Reservation)(nil),               // 57: batchd.v1.Reservation
-	(*NodeFacts)(nil),                 // 58: batchd.v1.NodeFacts
-	(*JobRef)(nil),                    // 59: batchd.v1.JobRef
-	(*Queue)(nil),                     // 60: batchd.v1.Queue
-	(Role)(0),                         // 61: batchd.v1.Role
-	(*Token)(nil),                     // 62: batchd.v1.Token
-	(*Policy)(nil),                    // 63: batchd.v1.Policy
+	(Cause)(0),                        // 1: batchd.v1.Cause
+	(NodeAction)(0),                   // 2: batchd.v1.NodeAction
+	(*SubmitRequest)(nil),             // 3: batchd.v1.SubmitRequest
+	(*SubmitResponse)(nil),            // 4: batchd.v1.SubmitResponse
+	(*Site)(nil),                      // 5: batchd.v1.Site
+	(*GetSiteRequest)(nil),            // 6: batchd.v1.GetSiteRequest
+	(*GetJobRequest)(nil),             // 7: batchd.v1.GetJobRequest
+	(*GetJobResponse)(nil),            // 8: batchd.v1.GetJobResponse
+	(*JobFilter)(nil),                 // 9: batchd.v1.JobFilter
+	(*ListJobsRequest)(nil),           // 10: batchd.v1.ListJobsRequest
+	(*JobPage)(nil),                   // 11: batchd.v1.JobPage
+	(*WatchJobsRequest)(nil),          // 12: batchd.v1.WatchJobsRequest
+	(*ControlJobsRequest)(nil),        // 13: batchd.v1.ControlJobsRequest
+	(*ControlJobsResponse)(nil),       // 14: batchd.v1.ControlJobsResponse
+	(*Problem)(nil),                   // 15: batchd.v1.Problem
+	(*AlterJobRequest)(nil),           // 16: batchd.v1.AlterJobRequest
+	(*AlterJobResponse)(nil),          // 17: batchd.v1.AlterJobResponse
+	(*ExplainJobRequest)(nil),         // 18: batchd.v1.ExplainJobRequest
+	(*Explanation)(nil),               // 19: batchd.v1.Explanation
+	(*PriorityPart)(nil),              // 20: batchd.v1.PriorityPart
+	(*ListSharesRequest)(nil),         // 21: batchd.v1.ListSharesRequest
+	(*Share)(nil),                     // 22: batchd.v1.Share
+	(*ListSharesResponse)(nil),        // 23: batchd.v1.ListSharesResponse
+	(*CreateReservationRequest)(nil),  // 24: batchd.v1.CreateReservationRequest
+	(*CreateReservationResponse)(nil), // 25: batchd.v1.CreateReservationResponse
+	(*ReservationStatus)(nil),         // 26: batchd.v1.ReservationStatus
+	(*ListReservationsRequest)(nil),   // 27: batchd.v1.ListReservationsRequest
+	(*ListReservationsResponse)(nil),  // 28: batchd.v1.ListReservationsResponse
+	(*DeleteReservationRequest)(nil),  // 29: batchd.v1.DeleteReservationRequest
+	(*DeleteReservationResponse)(nil), // 30: batchd.v1.DeleteReservationResponse
+	(*ListNodesRequest)(nil),          // 31: batchd.v1.ListNodesRequest
+	(*NodeStatus)(nil),                // 32: batchd.v1.NodeStatus
+	(*ListNodesResponse)(nil),         // 33: batchd.v1.ListNodesResponse
+	(*ControlNodesRequest)(nil),       // 34: batchd.v1.ControlNodesRequest
+	(*ControlNodesResponse)(nil),      // 35: batchd.v1.ControlNodesResponse
+	(*ListQueuesRequest)(nil),         // 36: batchd.v1.ListQueuesRequest
+	(*QueueStatus)(nil),               // 37: batchd.v1.QueueStatus
+	(*ListQueuesResponse)(nil),        // 38: batchd.v1.ListQueuesResponse
+	(*GetPolicyRequest)(nil),          // 39: batchd.v1.GetPolicyRequest
+	(*ApplyPolicyRequest)(nil),        // 40: batchd.v1.ApplyPolicyRequest
+	(*ApplyPolicyResponse)(nil),       // 41: batchd.v1.ApplyPolicyResponse
+	(*GetClusterRequest)(nil),         // 42: batchd.v1.GetClusterRequest
+	(*ServerStatus)(nil),              // 43: batchd.v1.ServerStatus
+	(*GetClusterResponse)(nil),        // 44: batchd.v1.GetClusterResponse
+	(*PauseClusterRequest)(nil),       // 45: batchd.v1.PauseClusterRequest
+	(*PauseClusterResponse)(nil),      // 46: batchd.v1.PauseClusterResponse
+	(*RemoveServerRequest)(nil),       // 47: batchd.v1.RemoveServerRequest
+	(*RemoveServerResponse)(nil),      // 48: batchd.v1.RemoveServerResponse
+	(*CreateTokenRequest)(nil),        // 49: batchd.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),       // 50: batchd.v1.CreateTokenResponse
+	(*RevokeTokenRequest)(nil),        // 51: batchd.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),       // 52: batchd.v1.RevokeTokenResponse
+	(*ListTokensRequest)(nil),         // 53: batchd.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),        // 54: batchd.v1.ListTokensResponse
+	(*JobSpec)(nil),                   // 55: batchd.v1.JobSpec
+	(*Job)(nil),                       // 56: batchd.v1.Job
+	(JobState)(0),                     // 57: batchd.v1.JobState
+	(*Blob)(nil),                      // 58: batchd.v1.Blob
+	(*Target)(nil),                    // 59: batchd.v1.Target
+	(*Resources)(nil),                 // 60: batchd.v1.Resources
+	(*Reservation)(nil),               // 61: batchd.v1.Reservation
+	(*NodeFacts)(nil),                 // 62: batchd.v1.NodeFacts
+	(*JobRef)(nil),                    // 63: batchd.v1.JobRef
+	(*Queue)(nil),                     // 64: batchd.v1.Queue
+	(Role)(0),                         // 65: batchd.v1.Role
+	(*Token)(nil),                     // 66: batchd.v1.Token
+	(*Policy)(nil),                    // 67: batchd.v1.Policy
 }
 var file_batch_proto_depIdxs = []int32{
-	53, // 0: batchd.v1.SubmitRequest.spec:type_name -> batchd.v1.JobSpec
-	4,  // 1: batchd.v1.SubmitResponse.site:type_name -> batchd.v1.Site
-	54, // 2: batchd.v1.GetJobResponse.job:type_name -> batchd.v1.Job
-	55, // 3: batchd.v1.JobFilter.states:type_name -> batchd.v1.JobState
-	8,  // 4: batchd.v1.ListJobsRequest.filter:type_name -> batchd.v1.JobFilter
-	54, // 5: batchd.v1.JobPage.jobs:type_name -> batchd.v1.Job
-	4,  // 6: batchd.v1.JobPage.site:type_name -> batchd.v1.Site
-	0,  // 7: batchd.v1.ControlJobsRequest.action:type_name -> batchd.v1.JobAction
-	8,  // 8: batchd.v1.ControlJobsRequest.filter:type_name -> batchd.v1.JobFilter
-	53, // 9: batchd.v1.AlterJobRequest.spec:type_name -> batchd.v1.JobSpec
-	54, // 10: batchd.v1.Explanation.job:type_name -> batchd.v1.Job
-	18, // 11: batchd.v1.Explanation.parts:type_name -> batchd.v1.PriorityPart
-	56, // 12: batchd.v1.Explanation.alternatives:type_name -> batchd.v1.Resources
-	20, // 13: batchd.v1.ListSharesResponse.shares:type_name -> batchd.v1.Share
-	57, // 14: batchd.v1.CreateReservationRequest.reservation:type_name -> batchd.v1.Reservation
-	24, // 15: batchd.v1.CreateReservationResponse.status:type_name -> batchd.v1.ReservationStatus
-	57, // 16: batchd.v1.ReservationStatus.reservation:type_name -> batchd.v1.Reservation
-	24, // 17: batchd.v1.ListReservationsResponse.reservations:type_name -> batchd.v1.ReservationStatus
-	58, // 18: batchd.v1.NodeStatus.facts:type_name -> batchd.v1.NodeFacts
-	59, // 19: batchd.v1.NodeStatus.jobs:type_name -> batchd.v1.JobRef
-	30, // 20: batchd.v1.ListNodesResponse.nodes:type_name -> batchd.v1.NodeStatus
-	1,  // 21: batchd.v1.ControlNodesRequest.action:type_name -> batchd.v1.NodeAction
-	60, // 22: batchd.v1.QueueStatus.queue:type_name -> batchd.v1.Queue
-	35, // 23: batchd.v1.ListQueuesResponse.queues:type_name -> batchd.v1.QueueStatus
-	41, // 24: batchd.v1.GetClusterResponse.servers:type_name -> batchd.v1.ServerStatus
-	61, // 25: batchd.v1.CreateTokenRequest.role:type_name -> batchd.v1.Role
-	62, // 26: batchd.v1.CreateTokenResponse.token:type_name -> batchd.v1.Token
-	62, // 27: batchd.v1.ListTokensResponse.tokens:type_name -> batchd.v1.Token
-	2,  // 28: batchd.v1.Batch.Submit:input_type -> batchd.v1.SubmitRequest
-	6,  // 29: batchd.v1.Batch.GetJob:input_type -> batchd.v1.GetJobRequest
-	9,  // 30: batchd.v1.Batch.ListJobs:input_type -> batchd.v1.ListJobsRequest
-	11, // 31: batchd.v1.Batch.WatchJobs:input_type -> batchd.v1.WatchJobsRequest
-	12, // 32: batchd.v1.Batch.ControlJobs:input_type -> batchd.v1.ControlJobsRequest
-	14, // 33: batchd.v1.Batch.AlterJob:input_type -> batchd.v1.AlterJobRequest
-	16, // 34: batchd.v1.Batch.ExplainJob:input_type -> batchd.v1.ExplainJobRequest
-	5,  // 35: batchd.v1.Batch.GetSite:input_type -> batchd.v1.GetSiteRequest
-	29, // 36: batchd.v1.Batch.ListNodes:input_type -> batchd.v1.ListNodesRequest
-	32, // 37: batchd.v1.Batch.ControlNodes:input_type -> batchd.v1.ControlNodesRequest
-	34, // 38: batchd.v1.Batch.ListQueues:input_type -> batchd.v1.ListQueuesRequest
-	19, // 39: batchd.v1.Batch.ListShares:input_type -> batchd.v1.ListSharesRequest
-	22, // 40: batchd.v1.Batch.CreateReservation:input_type -> batchd.v1.CreateReservationRequest
-	25, // 41: batchd.v1.Batch.ListReservations:input_type -> batchd.v1.ListReservationsRequest
-	27, // 42: batchd.v1.Batch.DeleteReservation:input_type -> batchd.v1.DeleteReservationRequest
-	37, // 43: batchd.v1.Batch.GetPolicy:input_type -> batchd.v1.GetPolicyRequest
-	38, // 44: batchd.v1.Batch.ApplyPolicy:input_type -> batchd.v1.ApplyPolicyRequest
-	40, // 45: batchd.v1.Batch.GetCluster:input_type -> batchd.v1.GetClusterRequest
-	45, // 46: batchd.v1.Batch.RemoveServer:input_type -> batchd.v1.RemoveServerRequest
-	43, // 47: batchd.v1.Batch.PauseCluster:input_type -> batchd.v1.PauseClusterRequest
-	47, // 48: batchd.v1.Batch.CreateToken:input_type -> batchd.v1.CreateTokenRequest
-	51, // 49: batchd.v1.Batch.ListTokens:input_type -> batchd.v1.ListTokensRequest
-	49, // 50: batchd.v1.Batch.RevokeToken:input_type -> batchd.v1.RevokeTokenRequest
-	3,  // 51: batchd.v1.Batch.Submit:output_type -> batchd.v1.SubmitResponse
-	7,  // 52: batchd.v1.Batch.GetJob:output_type -> batchd.v1.GetJobResponse
-	10, // 53: batchd.v1.Batch.ListJobs:output_type -> batchd.v1.JobPage
-	10, // 54: batchd.v1.Batch.WatchJobs:output_type -> batchd.v1.JobPage
-	13, // 55: batchd.v1.Batch.ControlJobs:output_type -> batchd.v1.ControlJobsResponse
-	15, // 56: batchd.v1.Batch.AlterJob:output_type -> batchd.v1.AlterJobResponse
-	17, // 57: batchd.v1.Batch.ExplainJob:output_type -> batchd.v1.Explanation
-	4,  // 58: batchd.v1.Batch.GetSite:output_type -> batchd.v1.Site
-	31, // 59: batchd.v1.Batch.ListNodes:output_type -> batchd.v1.ListNodesResponse
-	33, // 60: batchd.v1.Batch.ControlNodes:output_type -> batchd.v1.ControlNodesResponse
-	36, // 61: batchd.v1.Batch.ListQueues:output_type -> batchd.v1.ListQueuesResponse
-	21, // 62: batchd.v1.Batch.ListShares:output_type -> batchd.v1.ListSharesResponse
-	23, // 63: batchd.v1.Batch.CreateReservation:output_type -> batchd.v1.CreateReservationResponse
-	26, // 64: batchd.v1.Batch.ListReservations:output_type -> batchd.v1.ListReservationsResponse
-	28, // 65: batchd.v1.Batch.DeleteReservation:output_type -> batchd.v1.DeleteReservationResponse
-	63, // 66: batchd.v1.Batch.GetPolicy:output_type -> batchd.v1.Policy
-	39, // 67: batchd.v1.Batch.ApplyPolicy:output_type -> batchd.v1.ApplyPolicyResponse
-	42, // 68: batchd.v1.Batch.GetCluster:output_type -> batchd.v1.GetClusterResponse
-	46, // 69: batchd.v1.Batch.RemoveServer:output_type -> batchd.v1.RemoveServerResponse
-	44, // 70: batchd.v1.Batch.PauseCluster:output_type -> batchd.v1.PauseClusterResponse
-	48, // 71: batchd.v1.Batch.CreateToken:output_type -> batchd.v1.CreateTokenResponse
-	52, // 72: batchd.v1.Batch.ListTokens:output_type -> batchd.v1.ListTokensResponse
-	50, // 73: batchd.v1.Batch.RevokeToken:output_type -> batchd.v1.RevokeTokenResponse
-	51, // [51:74] is the sub-list for method output_type
-	28, // [28:51] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	55, // 0: batchd.v1.SubmitRequest.spec:type_name -> batchd.v1.JobSpec
+	5,  // 1: batchd.v1.SubmitResponse.site:type_name -> batchd.v1.Site
+	56, // 2: batchd.v1.GetJobResponse.job:type_name -> batchd.v1.Job
+	57, // 3: batchd.v1.JobFilter.states:type_name -> batchd.v1.JobState
+	9,  // 4: batchd.v1.ListJobsRequest.filter:type_name -> batchd.v1.JobFilter
+	56, // 5: batchd.v1.JobPage.jobs:type_name -> batchd.v1.Job
+	5,  // 6: batchd.v1.JobPage.site:type_name -> batchd.v1.Site
+	58, // 7: batchd.v1.JobPage.environments:type_name -> batchd.v1.Blob
+	0,  // 8: batchd.v1.ControlJobsRequest.action:type_name -> batchd.v1.JobAction
+	9,  // 9: batchd.v1.ControlJobsRequest.filter:type_name -> batchd.v1.JobFilter
+	15, // 10: batchd.v1.ControlJobsResponse.problems:type_name -> batchd.v1.Problem
+	1,  // 11: batchd.v1.Problem.cause:type_name -> batchd.v1.Cause
+	59, // 12: batchd.v1.Problem.target:type_name -> batchd.v1.Target
+	55, // 13: batchd.v1.AlterJobRequest.spec:type_name -> batchd.v1.JobSpec
+	56, // 14: batchd.v1.Explanation.job:type_name -> batchd.v1.Job
+	20, // 15: batchd.v1.Explanation.parts:type_name -> batchd.v1.PriorityPart
+	60, // 16: batchd.v1.Explanation.alternatives:type_name -> batchd.v1.Resources
+	22, // 17: batchd.v1.ListSharesResponse.shares:type_name -> batchd.v1.Share
+	61, // 18: batchd.v1.CreateReservationRequest.reservation:type_name -> batchd.v1.Reservation
+	26, // 19: batchd.v1.CreateReservationResponse.status:type_name -> batchd.v1.ReservationStatus
+	61, // 20: batchd.v1.ReservationStatus.reservation:type_name -> batchd.v1.Reservation
+	26, // 21: batchd.v1.ListReservationsResponse.reservations:type_name -> batchd.v1.ReservationStatus
+	62, // 22: batchd.v1.NodeStatus.facts:type_name -> batchd.v1.NodeFacts
+	63, // 23: batchd.v1.NodeStatus.jobs:type_name -> batchd.v1.JobRef
+	32, // 24: batchd.v1.ListNodesResponse.nodes:type_name -> batchd.v1.NodeStatus
+	2,  // 25: batchd.v1.ControlNodesRequest.action:type_name -> batchd.v1.NodeAction
+	64, // 26: batchd.v1.QueueStatus.queue:type_name -> batchd.v1.Queue
+	37, // 27: batchd.v1.ListQueuesResponse.queues:type_name -> batchd.v1.QueueStatus
+	43, // 28: batchd.v1.GetClusterResponse.servers:type_name -> batchd.v1.ServerStatus
+	65, // 29: batchd.v1.CreateTokenRequest.role:type_name -> batchd.v1.Role
+	66, // 30: batchd.v1.CreateTokenResponse.token:type_name -> batchd.v1.Token
+	66, // 31: batchd.v1.ListTokensResponse.tokens:type_name -> batchd.v1.Token
+	3,  // 32: batchd.v1.Batch.Submit:input_type -> batchd.v1.SubmitRequest
+	7,  // 33: batchd.v1.Batch.GetJob:input_type -> batchd.v1.GetJobRequest
+	10, // 34: batchd.v1.Batch.ListJobs:input_type -> batchd.v1.ListJobsRequest
+	12, // 35: batchd.v1.Batch.WatchJobs:input_type -> batchd.v1.WatchJobsRequest
+	13, // 36: batchd.v1.Batch.ControlJobs:input_type -> batchd.v1.ControlJobsRequest
+	16, // 37: batchd.v1.Batch.AlterJob:input_type -> batchd.v1.AlterJobRequest
+	18, // 38: batchd.v1.Batch.ExplainJob:input_type -> batchd.v1.ExplainJobRequest
+	6,  // 39: batchd.v1.Batch.GetSite:input_type -> batchd.v1.GetSiteRequest
+	31, // 40: batchd.v1.Batch.ListNodes:input_type -> batchd.v1.ListNodesRequest
+	34, // 41: batchd.v1.Batch.ControlNodes:input_type -> batchd.v1.ControlNodesRequest
+	36, // 42: batchd.v1.Batch.ListQueues:input_type -> batchd.v1.ListQueuesRequest
+	21, // 43: batchd.v1.Batch.ListShares:input_type -> batchd.v1.ListSharesRequest
+	24, // 44: batchd.v1.Batch.CreateReservation:input_type -> batchd.v1.CreateReservationRequest
+	27, // 45: batchd.v1.Batch.ListReservations:input_type -> batchd.v1.ListReservationsRequest
+	29, // 46: batchd.v1.Batch.DeleteReservation:input_type -> batchd.v1.DeleteReservationRequest
+	39, // 47: batchd.v1.Batch.GetPolicy:input_type -> batchd.v1.GetPolicyRequest
+	40, // 48: batchd.v1.Batch.ApplyPolicy:input_type -> batchd.v1.ApplyPolicyRequest
+	42, // 49: batchd.v1.Batch.GetCluster:input_type -> batchd.v1.GetClusterRequest
+	47, // 50: batchd.v1.Batch.RemoveServer:input_type -> batchd.v1.RemoveServerRequest
+	45, // 51: batchd.v1.Batch.PauseCluster:input_type -> batchd.v1.PauseClusterRequest
+	49, // 52: batchd.v1.Batch.CreateToken:input_type -> batchd.v1.CreateTokenRequest
+	53, // 53: batchd.v1.Batch.ListTokens:input_type -> batchd.v1.ListTokensRequest
+	51, // 54: batchd.v1.Batch.RevokeToken:input_type -> batchd.v1.RevokeTokenRequest
+	4,  // 55: batchd.v1.Batch.Submit:output_type -> batchd.v1.SubmitResponse
+	8,  // 56: batchd.v1.Batch.GetJob:output_type -> batchd.v1.GetJobResponse
+	11, // 57: batchd.v1.Batch.ListJobs:output_type -> batchd.v1.JobPage
+	11, // 58: batchd.v1.Batch.WatchJobs:output_type -> batchd.v1.JobPage
+	14, // 59: batchd.v1.Batch.ControlJobs:output_type -> batchd.v1.ControlJobsResponse
+	17, // 60: batchd.v1.Batch.AlterJob:output_type -> batchd.v1.AlterJobResponse
+	19, // 61: batchd.v1.Batch.ExplainJob:output_type -> batchd.v1.Explanation
+	5,  // 62: batchd.v1.Batch.GetSite:output_type -> batchd.v1.Site
+	33, // 63: batchd.v1.Batch.ListNodes:output_type -> batchd.v1.ListNodesResponse
+	35, // 64: batchd.v1.Batch.ControlNodes:output_type -> batchd.v1.ControlNodesResponse
+	38, // 65: batchd.v1.Batch.ListQueues:output_type -> batchd.v1.ListQueuesResponse
+	23, // 66: batchd.v1.Batch.ListShares:output_type -> batchd.v1.ListSharesResponse
+	25, // 67: batchd.v1.Batch.CreateReservation:output_type -> batchd.v1.CreateReservationResponse
+	28, // 68: batchd.v1.Batch.ListReservations:output_type -> batchd.v1.ListReservationsResponse
+	30, // 69: batchd.v1.Batch.DeleteReservation:output_type -> batchd.v1.DeleteReservationResponse
+	67, // 70: batchd.v1.Batch.GetPolicy:output_type -> batchd.v1.Policy
+	41, // 71: batchd.v1.Batch.ApplyPolicy:output_type -> batchd.v1.ApplyPolicyResponse
+	44, // 72: batchd.v1.Batch.GetCluster:output_type -> batchd.v1.GetClusterResponse
+	48, // 73: batchd.v1.Batch.RemoveServer:output_type -> batchd.v1.RemoveServerResponse
+	46, // 74: batchd.v1.Batch.PauseCluster:output_type -> batchd.v1.PauseClusterResponse
+	50, // 75: batchd.v1.Batch.CreateToken:output_type -> batchd.v1.CreateTokenResponse
+	54, // 76: batchd.v1.Batch.ListTokens:output_type -> batchd.v1.ListTokensResponse
+	52, // 77: batchd.v1.Batch.RevokeToken:output_type -> batchd.v1.RevokeTokenResponse
+	55, // [55:78] is the sub-list for method output_type
+	32, // [32:55] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_batch_proto_init() }
@@ -3386,8 +3611,8 @@ func file_batch_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_batch_proto_rawDesc), len(file_batch_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   51,
+			NumEnums:      3,
+			NumMessages:   52,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -701,6 +701,59 @@ func (x *JobRef) GetIndex() uint32 {
 	return 0
 }
 
+// Target is a job or a whole array, or with ranges some members.
+type Target struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Number        uint64                 `protobuf:"varint,1,opt,name=number" json:"number,omitempty"`
+	Ranges        []*IndexRange          `protobuf:"bytes,2,rep,name=ranges" json:"ranges,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Target) Reset() {
+	*x = Target{}
+	mi := &file_job_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Target) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Target) ProtoMessage() {}
+
+func (x *Target) ProtoReflect() protoreflect.Message {
+	mi := &file_job_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Target.ProtoReflect.Descriptor instead.
+func (*Target) Descriptor() ([]byte, []int) {
+	return file_job_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Target) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Target) GetRanges() []*IndexRange {
+	if x != nil {
+		return x.Ranges
+	}
+	return nil
+}
+
 type Dependency struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Condition Condition              `protobuf:"varint,1,opt,name=condition,enum=batchd.v1.Condition" json:"condition,omitempty"`
@@ -716,7 +769,7 @@ type Dependency struct {
 
 func (x *Dependency) Reset() {
 	*x = Dependency{}
-	mi := &file_job_proto_msgTypes[5]
+	mi := &file_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -728,7 +781,7 @@ func (x *Dependency) String() string {
 func (*Dependency) ProtoMessage() {}
 
 func (x *Dependency) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[5]
+	mi := &file_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -741,7 +794,7 @@ func (x *Dependency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dependency.ProtoReflect.Descriptor instead.
 func (*Dependency) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{5}
+	return file_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Dependency) GetCondition() Condition {
@@ -785,7 +838,7 @@ type Staging struct {
 
 func (x *Staging) Reset() {
 	*x = Staging{}
-	mi := &file_job_proto_msgTypes[6]
+	mi := &file_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -797,7 +850,7 @@ func (x *Staging) String() string {
 func (*Staging) ProtoMessage() {}
 
 func (x *Staging) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[6]
+	mi := &file_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -810,7 +863,7 @@ func (x *Staging) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Staging.ProtoReflect.Descriptor instead.
 func (*Staging) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{6}
+	return file_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Staging) GetNodePath() string {
@@ -893,14 +946,18 @@ type JobSpec struct {
 	// All the user's groups at submission, the primary one first, joined by colons.
 	Groups string `protobuf:"bytes,38,opt,name=groups" json:"groups,omitempty"`
 	// The QOS was not asked for, so it follows the job's queue and account.
-	QosIsDefault  bool `protobuf:"varint,39,opt,name=qos_is_default,json=qosIsDefault" json:"qos_is_default,omitempty"`
+	QosIsDefault bool `protobuf:"varint,39,opt,name=qos_is_default,json=qosIsDefault" json:"qos_is_default,omitempty"`
+	// The job starts from a login of shell, which reads the owner's profile.
+	Login bool `protobuf:"varint,50,opt,name=login" json:"login,omitempty"`
+	// As in PBS Pro, a member's index follows a dot in its files' names, and is no part of its own name.
+	DottedIndex   bool `protobuf:"varint,51,opt,name=dotted_index,json=dottedIndex" json:"dotted_index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobSpec) Reset() {
 	*x = JobSpec{}
-	mi := &file_job_proto_msgTypes[7]
+	mi := &file_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -912,7 +969,7 @@ func (x *JobSpec) String() string {
 func (*JobSpec) ProtoMessage() {}
 
 func (x *JobSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[7]
+	mi := &file_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -925,7 +982,7 @@ func (x *JobSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobSpec.ProtoReflect.Descriptor instead.
 func (*JobSpec) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{7}
+	return file_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *JobSpec) GetName() string {
@@ -1194,6 +1251,20 @@ func (x *JobSpec) GetQosIsDefault() bool {
 	return false
 }
 
+func (x *JobSpec) GetLogin() bool {
+	if x != nil {
+		return x.Login
+	}
+	return false
+}
+
+func (x *JobSpec) GetDottedIndex() bool {
+	if x != nil {
+		return x.DottedIndex
+	}
+	return false
+}
+
 type Event struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	TimeNs int64                  `protobuf:"varint,1,opt,name=time_ns,json=timeNs" json:"time_ns,omitempty"`
@@ -1208,7 +1279,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_job_proto_msgTypes[8]
+	mi := &file_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1220,7 +1291,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[8]
+	mi := &file_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1233,7 +1304,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{8}
+	return file_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Event) GetTimeNs() int64 {
@@ -1283,7 +1354,7 @@ type Part struct {
 
 func (x *Part) Reset() {
 	*x = Part{}
-	mi := &file_job_proto_msgTypes[9]
+	mi := &file_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1295,7 +1366,7 @@ func (x *Part) String() string {
 func (*Part) ProtoMessage() {}
 
 func (x *Part) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[9]
+	mi := &file_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1308,7 +1379,7 @@ func (x *Part) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Part.ProtoReflect.Descriptor instead.
 func (*Part) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{9}
+	return file_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Part) GetNode() string {
@@ -1378,7 +1449,7 @@ type Location struct {
 
 func (x *Location) Reset() {
 	*x = Location{}
-	mi := &file_job_proto_msgTypes[10]
+	mi := &file_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1390,7 +1461,7 @@ func (x *Location) String() string {
 func (*Location) ProtoMessage() {}
 
 func (x *Location) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[10]
+	mi := &file_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1403,7 +1474,7 @@ func (x *Location) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Location.ProtoReflect.Descriptor instead.
 func (*Location) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{10}
+	return file_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Location) GetHost() string {
@@ -1460,7 +1531,7 @@ type AttemptOutput struct {
 
 func (x *AttemptOutput) Reset() {
 	*x = AttemptOutput{}
-	mi := &file_job_proto_msgTypes[11]
+	mi := &file_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1472,7 +1543,7 @@ func (x *AttemptOutput) String() string {
 func (*AttemptOutput) ProtoMessage() {}
 
 func (x *AttemptOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[11]
+	mi := &file_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1485,7 +1556,7 @@ func (x *AttemptOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttemptOutput.ProtoReflect.Descriptor instead.
 func (*AttemptOutput) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{11}
+	return file_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *AttemptOutput) GetAttempt() uint32 {
@@ -1530,7 +1601,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_job_proto_msgTypes[12]
+	mi := &file_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1542,7 +1613,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[12]
+	mi := &file_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1555,7 +1626,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{12}
+	return file_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Outcome) GetEnding() Ending {
@@ -1670,7 +1741,7 @@ type Run struct {
 
 func (x *Run) Reset() {
 	*x = Run{}
-	mi := &file_job_proto_msgTypes[13]
+	mi := &file_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1682,7 +1753,7 @@ func (x *Run) String() string {
 func (*Run) ProtoMessage() {}
 
 func (x *Run) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[13]
+	mi := &file_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1695,7 +1766,7 @@ func (x *Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Run.ProtoReflect.Descriptor instead.
 func (*Run) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{13}
+	return file_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Run) GetPlacement() uint64 {
@@ -1891,7 +1962,7 @@ type Span struct {
 
 func (x *Span) Reset() {
 	*x = Span{}
-	mi := &file_job_proto_msgTypes[14]
+	mi := &file_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1903,7 +1974,7 @@ func (x *Span) String() string {
 func (*Span) ProtoMessage() {}
 
 func (x *Span) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[14]
+	mi := &file_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1916,7 +1987,7 @@ func (x *Span) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Span.ProtoReflect.Descriptor instead.
 func (*Span) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{14}
+	return file_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Span) GetFirst() uint32 {
@@ -1957,7 +2028,7 @@ type Array struct {
 
 func (x *Array) Reset() {
 	*x = Array{}
-	mi := &file_job_proto_msgTypes[15]
+	mi := &file_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1969,7 +2040,7 @@ func (x *Array) String() string {
 func (*Array) ProtoMessage() {}
 
 func (x *Array) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[15]
+	mi := &file_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1982,7 +2053,7 @@ func (x *Array) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Array.ProtoReflect.Descriptor instead.
 func (*Array) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{15}
+	return file_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Array) GetPendingSpans() []*Span {
@@ -2090,7 +2161,7 @@ type StartFailure struct {
 
 func (x *StartFailure) Reset() {
 	*x = StartFailure{}
-	mi := &file_job_proto_msgTypes[16]
+	mi := &file_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2102,7 +2173,7 @@ func (x *StartFailure) String() string {
 func (*StartFailure) ProtoMessage() {}
 
 func (x *StartFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[16]
+	mi := &file_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2115,7 +2186,7 @@ func (x *StartFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartFailure.ProtoReflect.Descriptor instead.
 func (*StartFailure) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{16}
+	return file_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *StartFailure) GetNode() string {
@@ -2191,7 +2262,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_job_proto_msgTypes[17]
+	mi := &file_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2203,7 +2274,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[17]
+	mi := &file_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2216,7 +2287,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{17}
+	return file_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Job) GetNumber() uint64 {
@@ -2412,7 +2483,7 @@ type Blob struct {
 
 func (x *Blob) Reset() {
 	*x = Blob{}
-	mi := &file_job_proto_msgTypes[18]
+	mi := &file_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2424,7 +2495,7 @@ func (x *Blob) String() string {
 func (*Blob) ProtoMessage() {}
 
 func (x *Blob) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[18]
+	mi := &file_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2437,7 +2508,7 @@ func (x *Blob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blob.ProtoReflect.Descriptor instead.
 func (*Blob) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{18}
+	return file_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Blob) GetHash() []byte {
@@ -2491,7 +2562,10 @@ const file_job_proto_rawDesc = "" +
 	"\x05limit\x18\x02 \x01(\rR\x05limit\"=\n" +
 	"\x06JobRef\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x1b\n" +
-	"\x05index\x18\x02 \x01(\rB\x05\xaa\x01\x02\b\x01R\x05index\"\x97\x01\n" +
+	"\x05index\x18\x02 \x01(\rB\x05\xaa\x01\x02\b\x01R\x05index\"O\n" +
+	"\x06Target\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x12-\n" +
+	"\x06ranges\x18\x02 \x03(\v2\x15.batchd.v1.IndexRangeR\x06ranges\"\x97\x01\n" +
 	"\n" +
 	"Dependency\x122\n" +
 	"\tcondition\x18\x01 \x01(\x0e2\x14.batchd.v1.ConditionR\tcondition\x12#\n" +
@@ -2501,7 +2575,7 @@ const file_job_proto_rawDesc = "" +
 	"\aStaging\x12\x1b\n" +
 	"\tnode_path\x18\x01 \x01(\tR\bnodePath\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x1b\n" +
-	"\thost_path\x18\x03 \x01(\tR\bhostPath\"\x83\t\n" +
+	"\thost_path\x18\x03 \x01(\tR\bhostPath\"\xbc\t\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x12\x18\n" +
@@ -2546,7 +2620,9 @@ const file_job_proto_rawDesc = "" +
 	"\benv_hash\x18$ \x01(\fR\aenvHash\x12#\n" +
 	"\rcharged_group\x18% \x01(\tR\fchargedGroup\x12\x16\n" +
 	"\x06groups\x18& \x01(\tR\x06groups\x12$\n" +
-	"\x0eqos_is_default\x18' \x01(\bR\fqosIsDefault\"u\n" +
+	"\x0eqos_is_default\x18' \x01(\bR\fqosIsDefault\x12\x14\n" +
+	"\x05login\x182 \x01(\bR\x05login\x12!\n" +
+	"\fdotted_index\x183 \x01(\bR\vdottedIndex\"u\n" +
 	"\x05Event\x12\x17\n" +
 	"\atime_ns\x18\x01 \x01(\x03R\x06timeNs\x12)\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x13.batchd.v1.JobStateR\x05state\x12\x12\n" +
@@ -2717,7 +2793,7 @@ func file_job_proto_rawDescGZIP() []byte {
 }
 
 var file_job_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_job_proto_goTypes = []any{
 	(Arrangement)(0),      // 0: batchd.v1.Arrangement
 	(Condition)(0),        // 1: batchd.v1.Condition
@@ -2729,57 +2805,59 @@ var file_job_proto_goTypes = []any{
 	(*IndexRange)(nil),    // 7: batchd.v1.IndexRange
 	(*ArraySpec)(nil),     // 8: batchd.v1.ArraySpec
 	(*JobRef)(nil),        // 9: batchd.v1.JobRef
-	(*Dependency)(nil),    // 10: batchd.v1.Dependency
-	(*Staging)(nil),       // 11: batchd.v1.Staging
-	(*JobSpec)(nil),       // 12: batchd.v1.JobSpec
-	(*Event)(nil),         // 13: batchd.v1.Event
-	(*Part)(nil),          // 14: batchd.v1.Part
-	(*Location)(nil),      // 15: batchd.v1.Location
-	(*AttemptOutput)(nil), // 16: batchd.v1.AttemptOutput
-	(*Outcome)(nil),       // 17: batchd.v1.Outcome
-	(*Run)(nil),           // 18: batchd.v1.Run
-	(*Span)(nil),          // 19: batchd.v1.Span
-	(*Array)(nil),         // 20: batchd.v1.Array
-	(*StartFailure)(nil),  // 21: batchd.v1.StartFailure
-	(*Job)(nil),           // 22: batchd.v1.Job
-	(*Blob)(nil),          // 23: batchd.v1.Blob
+	(*Target)(nil),        // 10: batchd.v1.Target
+	(*Dependency)(nil),    // 11: batchd.v1.Dependency
+	(*Staging)(nil),       // 12: batchd.v1.Staging
+	(*JobSpec)(nil),       // 13: batchd.v1.JobSpec
+	(*Event)(nil),         // 14: batchd.v1.Event
+	(*Part)(nil),          // 15: batchd.v1.Part
+	(*Location)(nil),      // 16: batchd.v1.Location
+	(*AttemptOutput)(nil), // 17: batchd.v1.AttemptOutput
+	(*Outcome)(nil),       // 18: batchd.v1.Outcome
+	(*Run)(nil),           // 19: batchd.v1.Run
+	(*Span)(nil),          // 20: batchd.v1.Span
+	(*Array)(nil),         // 21: batchd.v1.Array
+	(*StartFailure)(nil),  // 22: batchd.v1.StartFailure
+	(*Job)(nil),           // 23: batchd.v1.Job
+	(*Blob)(nil),          // 24: batchd.v1.Blob
 }
 var file_job_proto_depIdxs = []int32{
 	5,  // 0: batchd.v1.Resources.chunks:type_name -> batchd.v1.Chunk
 	0,  // 1: batchd.v1.Resources.arrangement:type_name -> batchd.v1.Arrangement
 	7,  // 2: batchd.v1.ArraySpec.ranges:type_name -> batchd.v1.IndexRange
-	1,  // 3: batchd.v1.Dependency.condition:type_name -> batchd.v1.Condition
-	9,  // 4: batchd.v1.Dependency.job:type_name -> batchd.v1.JobRef
-	6,  // 5: batchd.v1.JobSpec.resources:type_name -> batchd.v1.Resources
-	8,  // 6: batchd.v1.JobSpec.array:type_name -> batchd.v1.ArraySpec
-	10, // 7: batchd.v1.JobSpec.dependencies:type_name -> batchd.v1.Dependency
-	11, // 8: batchd.v1.JobSpec.stage_in:type_name -> batchd.v1.Staging
-	11, // 9: batchd.v1.JobSpec.stage_out:type_name -> batchd.v1.Staging
-	2,  // 10: batchd.v1.Event.state:type_name -> batchd.v1.JobState
-	15, // 11: batchd.v1.AttemptOutput.output:type_name -> batchd.v1.Location
-	15, // 12: batchd.v1.AttemptOutput.error:type_name -> batchd.v1.Location
-	3,  // 13: batchd.v1.Outcome.ending:type_name -> batchd.v1.Ending
-	14, // 14: batchd.v1.Run.parts:type_name -> batchd.v1.Part
-	4,  // 15: batchd.v1.Run.stop:type_name -> batchd.v1.Stop
-	17, // 16: batchd.v1.Run.outcome:type_name -> batchd.v1.Outcome
-	15, // 17: batchd.v1.Run.output:type_name -> batchd.v1.Location
-	15, // 18: batchd.v1.Run.error:type_name -> batchd.v1.Location
-	19, // 19: batchd.v1.Array.pending_spans:type_name -> batchd.v1.Span
-	19, // 20: batchd.v1.Array.held_spans:type_name -> batchd.v1.Span
-	19, // 21: batchd.v1.Array.cancelled_spans:type_name -> batchd.v1.Span
-	12, // 22: batchd.v1.Job.spec:type_name -> batchd.v1.JobSpec
-	2,  // 23: batchd.v1.Job.state:type_name -> batchd.v1.JobState
-	18, // 24: batchd.v1.Job.run:type_name -> batchd.v1.Run
-	20, // 25: batchd.v1.Job.array:type_name -> batchd.v1.Array
-	13, // 26: batchd.v1.Job.events:type_name -> batchd.v1.Event
-	21, // 27: batchd.v1.Job.start_failures:type_name -> batchd.v1.StartFailure
-	14, // 28: batchd.v1.Job.claim:type_name -> batchd.v1.Part
-	16, // 29: batchd.v1.Job.earlier_output:type_name -> batchd.v1.AttemptOutput
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	7,  // 3: batchd.v1.Target.ranges:type_name -> batchd.v1.IndexRange
+	1,  // 4: batchd.v1.Dependency.condition:type_name -> batchd.v1.Condition
+	9,  // 5: batchd.v1.Dependency.job:type_name -> batchd.v1.JobRef
+	6,  // 6: batchd.v1.JobSpec.resources:type_name -> batchd.v1.Resources
+	8,  // 7: batchd.v1.JobSpec.array:type_name -> batchd.v1.ArraySpec
+	11, // 8: batchd.v1.JobSpec.dependencies:type_name -> batchd.v1.Dependency
+	12, // 9: batchd.v1.JobSpec.stage_in:type_name -> batchd.v1.Staging
+	12, // 10: batchd.v1.JobSpec.stage_out:type_name -> batchd.v1.Staging
+	2,  // 11: batchd.v1.Event.state:type_name -> batchd.v1.JobState
+	16, // 12: batchd.v1.AttemptOutput.output:type_name -> batchd.v1.Location
+	16, // 13: batchd.v1.AttemptOutput.error:type_name -> batchd.v1.Location
+	3,  // 14: batchd.v1.Outcome.ending:type_name -> batchd.v1.Ending
+	15, // 15: batchd.v1.Run.parts:type_name -> batchd.v1.Part
+	4,  // 16: batchd.v1.Run.stop:type_name -> batchd.v1.Stop
+	18, // 17: batchd.v1.Run.outcome:type_name -> batchd.v1.Outcome
+	16, // 18: batchd.v1.Run.output:type_name -> batchd.v1.Location
+	16, // 19: batchd.v1.Run.error:type_name -> batchd.v1.Location
+	20, // 20: batchd.v1.Array.pending_spans:type_name -> batchd.v1.Span
+	20, // 21: batchd.v1.Array.held_spans:type_name -> batchd.v1.Span
+	20, // 22: batchd.v1.Array.cancelled_spans:type_name -> batchd.v1.Span
+	13, // 23: batchd.v1.Job.spec:type_name -> batchd.v1.JobSpec
+	2,  // 24: batchd.v1.Job.state:type_name -> batchd.v1.JobState
+	19, // 25: batchd.v1.Job.run:type_name -> batchd.v1.Run
+	21, // 26: batchd.v1.Job.array:type_name -> batchd.v1.Array
+	14, // 27: batchd.v1.Job.events:type_name -> batchd.v1.Event
+	22, // 28: batchd.v1.Job.start_failures:type_name -> batchd.v1.StartFailure
+	15, // 29: batchd.v1.Job.claim:type_name -> batchd.v1.Part
+	17, // 30: batchd.v1.Job.earlier_output:type_name -> batchd.v1.AttemptOutput
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_job_proto_init() }
@@ -2793,7 +2871,7 @@ func file_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_proto_rawDesc), len(file_job_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1020,59 +1020,6 @@ func (x *ReportOp) GetReports() []*Report {
 	return nil
 }
 
-// Target is a job or a whole array, or with ranges some members.
-type Target struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Number        uint64                 `protobuf:"varint,1,opt,name=number" json:"number,omitempty"`
-	Ranges        []*IndexRange          `protobuf:"bytes,2,rep,name=ranges" json:"ranges,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Target) Reset() {
-	*x = Target{}
-	mi := &file_state_proto_msgTypes[11]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Target) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Target) ProtoMessage() {}
-
-func (x *Target) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[11]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Target.ProtoReflect.Descriptor instead.
-func (*Target) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{11}
-}
-
-func (x *Target) GetNumber() uint64 {
-	if x != nil {
-		return x.Number
-	}
-	return 0
-}
-
-func (x *Target) GetRanges() []*IndexRange {
-	if x != nil {
-		return x.Ranges
-	}
-	return nil
-}
-
 type ControlOp struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Action  JobAction              `protobuf:"varint,1,opt,name=action,enum=batchd.v1.JobAction" json:"action,omitempty"`
@@ -1087,14 +1034,14 @@ type ControlOp struct {
 	Recalled *Recalled `protobuf:"bytes,7,opt,name=recalled" json:"recalled,omitempty"`
 	Blobs    []*Blob   `protobuf:"bytes,8,rep,name=blobs" json:"blobs,omitempty"`
 	// What the leader refused at admission, so that a retry gets the same answer.
-	Problems      []string `protobuf:"bytes,9,rep,name=problems" json:"problems,omitempty"`
+	Problems      []*Problem `protobuf:"bytes,9,rep,name=problems" json:"problems,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ControlOp) Reset() {
 	*x = ControlOp{}
-	mi := &file_state_proto_msgTypes[12]
+	mi := &file_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1106,7 +1053,7 @@ func (x *ControlOp) String() string {
 func (*ControlOp) ProtoMessage() {}
 
 func (x *ControlOp) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[12]
+	mi := &file_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1119,7 +1066,7 @@ func (x *ControlOp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ControlOp.ProtoReflect.Descriptor instead.
 func (*ControlOp) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{12}
+	return file_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ControlOp) GetAction() JobAction {
@@ -1178,7 +1125,7 @@ func (x *ControlOp) GetBlobs() []*Blob {
 	return nil
 }
 
-func (x *ControlOp) GetProblems() []string {
+func (x *ControlOp) GetProblems() []*Problem {
 	if x != nil {
 		return x.Problems
 	}
@@ -1200,7 +1147,7 @@ type AlterOp struct {
 
 func (x *AlterOp) Reset() {
 	*x = AlterOp{}
-	mi := &file_state_proto_msgTypes[13]
+	mi := &file_state_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1212,7 +1159,7 @@ func (x *AlterOp) String() string {
 func (*AlterOp) ProtoMessage() {}
 
 func (x *AlterOp) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[13]
+	mi := &file_state_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1225,7 +1172,7 @@ func (x *AlterOp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AlterOp.ProtoReflect.Descriptor instead.
 func (*AlterOp) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{13}
+	return file_state_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *AlterOp) GetJob() *JobRef {
@@ -1274,7 +1221,7 @@ type EnrolOp struct {
 
 func (x *EnrolOp) Reset() {
 	*x = EnrolOp{}
-	mi := &file_state_proto_msgTypes[14]
+	mi := &file_state_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1286,7 +1233,7 @@ func (x *EnrolOp) String() string {
 func (*EnrolOp) ProtoMessage() {}
 
 func (x *EnrolOp) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[14]
+	mi := &file_state_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1299,7 +1246,7 @@ func (x *EnrolOp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnrolOp.ProtoReflect.Descriptor instead.
 func (*EnrolOp) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{14}
+	return file_state_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *EnrolOp) GetRole() Role {
@@ -1334,7 +1281,7 @@ type RegisterOp struct {
 
 func (x *RegisterOp) Reset() {
 	*x = RegisterOp{}
-	mi := &file_state_proto_msgTypes[15]
+	mi := &file_state_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1346,7 +1293,7 @@ func (x *RegisterOp) String() string {
 func (*RegisterOp) ProtoMessage() {}
 
 func (x *RegisterOp) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[15]
+	mi := &file_state_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1359,7 +1306,7 @@ func (x *RegisterOp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterOp.ProtoReflect.Descriptor instead.
 func (*RegisterOp) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{15}
+	return file_state_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RegisterOp) GetNode() string {
@@ -1394,7 +1341,7 @@ type AbandonOp struct {
 
 func (x *AbandonOp) Reset() {
 	*x = AbandonOp{}
-	mi := &file_state_proto_msgTypes[16]
+	mi := &file_state_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1406,7 +1353,7 @@ func (x *AbandonOp) String() string {
 func (*AbandonOp) ProtoMessage() {}
 
 func (x *AbandonOp) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[16]
+	mi := &file_state_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1419,7 +1366,7 @@ func (x *AbandonOp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbandonOp.ProtoReflect.Descriptor instead.
 func (*AbandonOp) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{16}
+	return file_state_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *AbandonOp) GetNode() string {
@@ -1446,7 +1393,7 @@ type EvictOp struct {
 
 func (x *EvictOp) Reset() {
 	*x = EvictOp{}
-	mi := &file_state_proto_msgTypes[17]
+	mi := &file_state_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1458,7 +1405,7 @@ func (x *EvictOp) String() string {
 func (*EvictOp) ProtoMessage() {}
 
 func (x *EvictOp) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[17]
+	mi := &file_state_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1471,7 +1418,7 @@ func (x *EvictOp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EvictOp.ProtoReflect.Descriptor instead.
 func (*EvictOp) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{17}
+	return file_state_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *EvictOp) GetHistoryNumber() uint64 {
@@ -1485,15 +1432,15 @@ func (x *EvictOp) GetHistoryNumber() uint64 {
 type Result struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A job's number, a session, or a count.
-	Number        uint64   `protobuf:"varint,1,opt,name=number" json:"number,omitempty"`
-	Problems      []string `protobuf:"bytes,2,rep,name=problems" json:"problems,omitempty"`
+	Number        uint64     `protobuf:"varint,1,opt,name=number" json:"number,omitempty"`
+	Problems      []*Problem `protobuf:"bytes,2,rep,name=problems" json:"problems,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_state_proto_msgTypes[18]
+	mi := &file_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1505,7 +1452,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[18]
+	mi := &file_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1518,7 +1465,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{18}
+	return file_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Result) GetNumber() uint64 {
@@ -1528,7 +1475,7 @@ func (x *Result) GetNumber() uint64 {
 	return 0
 }
 
-func (x *Result) GetProblems() []string {
+func (x *Result) GetProblems() []*Problem {
 	if x != nil {
 		return x.Problems
 	}
@@ -1547,7 +1494,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_state_proto_msgTypes[19]
+	mi := &file_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1559,7 +1506,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[19]
+	mi := &file_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1572,7 +1519,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{19}
+	return file_state_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Receipt) GetActor() string {
@@ -1619,7 +1566,7 @@ type Holding struct {
 
 func (x *Holding) Reset() {
 	*x = Holding{}
-	mi := &file_state_proto_msgTypes[20]
+	mi := &file_state_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1631,7 +1578,7 @@ func (x *Holding) String() string {
 func (*Holding) ProtoMessage() {}
 
 func (x *Holding) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[20]
+	mi := &file_state_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1644,7 +1591,7 @@ func (x *Holding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Holding.ProtoReflect.Descriptor instead.
 func (*Holding) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{20}
+	return file_state_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Holding) GetPlacement() uint64 {
@@ -1708,7 +1655,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_state_proto_msgTypes[21]
+	mi := &file_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1720,7 +1667,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[21]
+	mi := &file_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1733,7 +1680,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{21}
+	return file_state_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Usage) GetKind() uint32 {
@@ -1806,7 +1753,7 @@ type Edge struct {
 
 func (x *Edge) Reset() {
 	*x = Edge{}
-	mi := &file_state_proto_msgTypes[22]
+	mi := &file_state_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1818,7 +1765,7 @@ func (x *Edge) String() string {
 func (*Edge) ProtoMessage() {}
 
 func (x *Edge) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[22]
+	mi := &file_state_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1831,7 +1778,7 @@ func (x *Edge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Edge.ProtoReflect.Descriptor instead.
 func (*Edge) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{22}
+	return file_state_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Edge) GetDependent() uint64 {
@@ -1883,7 +1830,7 @@ type SnapshotHeader struct {
 
 func (x *SnapshotHeader) Reset() {
 	*x = SnapshotHeader{}
-	mi := &file_state_proto_msgTypes[23]
+	mi := &file_state_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1895,7 +1842,7 @@ func (x *SnapshotHeader) String() string {
 func (*SnapshotHeader) ProtoMessage() {}
 
 func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[23]
+	mi := &file_state_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1908,7 +1855,7 @@ func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotHeader.ProtoReflect.Descriptor instead.
 func (*SnapshotHeader) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{23}
+	return file_state_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *SnapshotHeader) GetFormat() uint32 {
@@ -2022,7 +1969,7 @@ type SnapshotRecord struct {
 
 func (x *SnapshotRecord) Reset() {
 	*x = SnapshotRecord{}
-	mi := &file_state_proto_msgTypes[24]
+	mi := &file_state_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2034,7 +1981,7 @@ func (x *SnapshotRecord) String() string {
 func (*SnapshotRecord) ProtoMessage() {}
 
 func (x *SnapshotRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[24]
+	mi := &file_state_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2047,7 +1994,7 @@ func (x *SnapshotRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRecord.ProtoReflect.Descriptor instead.
 func (*SnapshotRecord) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{24}
+	return file_state_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SnapshotRecord) GetRecord() isSnapshotRecord_Record {
@@ -2254,10 +2201,7 @@ const file_state_proto_rawDesc = "" +
 	"\bReportOp\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\asession\x18\x02 \x01(\x04R\asession\x12+\n" +
-	"\areports\x18\x03 \x03(\v2\x11.batchd.v1.ReportR\areports\"O\n" +
-	"\x06Target\x12\x16\n" +
-	"\x06number\x18\x01 \x01(\x04R\x06number\x12-\n" +
-	"\x06ranges\x18\x02 \x03(\v2\x15.batchd.v1.IndexRangeR\x06ranges\"\xd1\x02\n" +
+	"\areports\x18\x03 \x03(\v2\x11.batchd.v1.ReportR\areports\"\xe5\x02\n" +
 	"\tControlOp\x12,\n" +
 	"\x06action\x18\x01 \x01(\x0e2\x14.batchd.v1.JobActionR\x06action\x12+\n" +
 	"\atargets\x18\x02 \x03(\v2\x11.batchd.v1.TargetR\atargets\x12+\n" +
@@ -2266,8 +2210,8 @@ const file_state_proto_rawDesc = "" +
 	"\boperator\x18\x05 \x01(\bR\boperator\x12\x14\n" +
 	"\x05named\x18\x06 \x01(\bR\x05named\x12/\n" +
 	"\brecalled\x18\a \x01(\v2\x13.batchd.v1.RecalledR\brecalled\x12%\n" +
-	"\x05blobs\x18\b \x03(\v2\x0f.batchd.v1.BlobR\x05blobs\x12\x1a\n" +
-	"\bproblems\x18\t \x03(\tR\bproblems\"\xb1\x01\n" +
+	"\x05blobs\x18\b \x03(\v2\x0f.batchd.v1.BlobR\x05blobs\x12.\n" +
+	"\bproblems\x18\t \x03(\v2\x12.batchd.v1.ProblemR\bproblems\"\xb1\x01\n" +
 	"\aAlterOp\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.batchd.v1.JobRefR\x03job\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\rR\brevision\x12&\n" +
@@ -2287,10 +2231,10 @@ const file_state_proto_rawDesc = "" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"0\n" +
 	"\aEvictOp\x12%\n" +
-	"\x0ehistory_number\x18\x01 \x01(\x04R\rhistoryNumber\"<\n" +
+	"\x0ehistory_number\x18\x01 \x01(\x04R\rhistoryNumber\"P\n" +
 	"\x06Result\x12\x16\n" +
-	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x1a\n" +
-	"\bproblems\x18\x02 \x03(\tR\bproblems\"u\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x12.\n" +
+	"\bproblems\x18\x02 \x03(\v2\x12.batchd.v1.ProblemR\bproblems\"u\n" +
 	"\aReceipt\x12\x14\n" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x17\n" +
@@ -2358,7 +2302,7 @@ func file_state_proto_rawDescGZIP() []byte {
 	return file_state_proto_rawDescData
 }
 
-var file_state_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_state_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_state_proto_goTypes = []any{
 	(*Entry)(nil),               // 0: batchd.v1.Entry
 	(*Command)(nil),             // 1: batchd.v1.Command
@@ -2371,38 +2315,38 @@ var file_state_proto_goTypes = []any{
 	(*Victim)(nil),              // 8: batchd.v1.Victim
 	(*ResumeOp)(nil),            // 9: batchd.v1.ResumeOp
 	(*ReportOp)(nil),            // 10: batchd.v1.ReportOp
-	(*Target)(nil),              // 11: batchd.v1.Target
-	(*ControlOp)(nil),           // 12: batchd.v1.ControlOp
-	(*AlterOp)(nil),             // 13: batchd.v1.AlterOp
-	(*EnrolOp)(nil),             // 14: batchd.v1.EnrolOp
-	(*RegisterOp)(nil),          // 15: batchd.v1.RegisterOp
-	(*AbandonOp)(nil),           // 16: batchd.v1.AbandonOp
-	(*EvictOp)(nil),             // 17: batchd.v1.EvictOp
-	(*Result)(nil),              // 18: batchd.v1.Result
-	(*Receipt)(nil),             // 19: batchd.v1.Receipt
-	(*Holding)(nil),             // 20: batchd.v1.Holding
-	(*Usage)(nil),               // 21: batchd.v1.Usage
-	(*Edge)(nil),                // 22: batchd.v1.Edge
-	(*SnapshotHeader)(nil),      // 23: batchd.v1.SnapshotHeader
-	(*SnapshotRecord)(nil),      // 24: batchd.v1.SnapshotRecord
-	(*ControlNodesRequest)(nil), // 25: batchd.v1.ControlNodesRequest
-	(*Policy)(nil),              // 26: batchd.v1.Policy
-	(*Token)(nil),               // 27: batchd.v1.Token
-	(*Server)(nil),              // 28: batchd.v1.Server
-	(*Reservation)(nil),         // 29: batchd.v1.Reservation
-	(*RevokeTokenRequest)(nil),  // 30: batchd.v1.RevokeTokenRequest
-	(*LeaseOp)(nil),             // 31: batchd.v1.LeaseOp
-	(*Founding)(nil),            // 32: batchd.v1.Founding
-	(*Job)(nil),                 // 33: batchd.v1.Job
-	(*JobSpec)(nil),             // 34: batchd.v1.JobSpec
-	(*Blob)(nil),                // 35: batchd.v1.Blob
-	(*JobRef)(nil),              // 36: batchd.v1.JobRef
-	(*Part)(nil),                // 37: batchd.v1.Part
-	(Preemption)(0),             // 38: batchd.v1.Preemption
-	(*Report)(nil),              // 39: batchd.v1.Report
-	(*IndexRange)(nil),          // 40: batchd.v1.IndexRange
-	(JobAction)(0),              // 41: batchd.v1.JobAction
-	(JobState)(0),               // 42: batchd.v1.JobState
+	(*ControlOp)(nil),           // 11: batchd.v1.ControlOp
+	(*AlterOp)(nil),             // 12: batchd.v1.AlterOp
+	(*EnrolOp)(nil),             // 13: batchd.v1.EnrolOp
+	(*RegisterOp)(nil),          // 14: batchd.v1.RegisterOp
+	(*AbandonOp)(nil),           // 15: batchd.v1.AbandonOp
+	(*EvictOp)(nil),             // 16: batchd.v1.EvictOp
+	(*Result)(nil),              // 17: batchd.v1.Result
+	(*Receipt)(nil),             // 18: batchd.v1.Receipt
+	(*Holding)(nil),             // 19: batchd.v1.Holding
+	(*Usage)(nil),               // 20: batchd.v1.Usage
+	(*Edge)(nil),                // 21: batchd.v1.Edge
+	(*SnapshotHeader)(nil),      // 22: batchd.v1.SnapshotHeader
+	(*SnapshotRecord)(nil),      // 23: batchd.v1.SnapshotRecord
+	(*ControlNodesRequest)(nil), // 24: batchd.v1.ControlNodesRequest
+	(*Policy)(nil),              // 25: batchd.v1.Policy
+	(*Token)(nil),               // 26: batchd.v1.Token
+	(*Server)(nil),              // 27: batchd.v1.Server
+	(*Reservation)(nil),         // 28: batchd.v1.Reservation
+	(*RevokeTokenRequest)(nil),  // 29: batchd.v1.RevokeTokenRequest
+	(*LeaseOp)(nil),             // 30: batchd.v1.LeaseOp
+	(*Founding)(nil),            // 31: batchd.v1.Founding
+	(*Job)(nil),                 // 32: batchd.v1.Job
+	(*JobSpec)(nil),             // 33: batchd.v1.JobSpec
+	(*Blob)(nil),                // 34: batchd.v1.Blob
+	(*JobRef)(nil),              // 35: batchd.v1.JobRef
+	(*Part)(nil),                // 36: batchd.v1.Part
+	(Preemption)(0),             // 37: batchd.v1.Preemption
+	(*Report)(nil),              // 38: batchd.v1.Report
+	(JobAction)(0),              // 39: batchd.v1.JobAction
+	(*Target)(nil),              // 40: batchd.v1.Target
+	(JobState)(0),               // 41: batchd.v1.JobState
+	(*Problem)(nil),             // 42: batchd.v1.Problem
 	(Role)(0),                   // 43: batchd.v1.Role
 	(*NodeFacts)(nil),           // 44: batchd.v1.NodeFacts
 	(Condition)(0),              // 45: batchd.v1.Condition
@@ -2414,71 +2358,72 @@ var file_state_proto_depIdxs = []int32{
 	4,  // 2: batchd.v1.Command.submit:type_name -> batchd.v1.SubmitOp
 	6,  // 3: batchd.v1.Command.place:type_name -> batchd.v1.PlaceOp
 	10, // 4: batchd.v1.Command.report:type_name -> batchd.v1.ReportOp
-	12, // 5: batchd.v1.Command.control:type_name -> batchd.v1.ControlOp
-	13, // 6: batchd.v1.Command.alter:type_name -> batchd.v1.AlterOp
-	14, // 7: batchd.v1.Command.enrol:type_name -> batchd.v1.EnrolOp
-	15, // 8: batchd.v1.Command.register:type_name -> batchd.v1.RegisterOp
-	16, // 9: batchd.v1.Command.abandon:type_name -> batchd.v1.AbandonOp
-	25, // 10: batchd.v1.Command.control_nodes:type_name -> batchd.v1.ControlNodesRequest
-	26, // 11: batchd.v1.Command.set_policy:type_name -> batchd.v1.Policy
-	27, // 12: batchd.v1.Command.add_token:type_name -> batchd.v1.Token
-	28, // 13: batchd.v1.Command.remove_server:type_name -> batchd.v1.Server
-	17, // 14: batchd.v1.Command.evict:type_name -> batchd.v1.EvictOp
+	11, // 5: batchd.v1.Command.control:type_name -> batchd.v1.ControlOp
+	12, // 6: batchd.v1.Command.alter:type_name -> batchd.v1.AlterOp
+	13, // 7: batchd.v1.Command.enrol:type_name -> batchd.v1.EnrolOp
+	14, // 8: batchd.v1.Command.register:type_name -> batchd.v1.RegisterOp
+	15, // 9: batchd.v1.Command.abandon:type_name -> batchd.v1.AbandonOp
+	24, // 10: batchd.v1.Command.control_nodes:type_name -> batchd.v1.ControlNodesRequest
+	25, // 11: batchd.v1.Command.set_policy:type_name -> batchd.v1.Policy
+	26, // 12: batchd.v1.Command.add_token:type_name -> batchd.v1.Token
+	27, // 13: batchd.v1.Command.remove_server:type_name -> batchd.v1.Server
+	16, // 14: batchd.v1.Command.evict:type_name -> batchd.v1.EvictOp
 	7,  // 15: batchd.v1.Command.preempt:type_name -> batchd.v1.PreemptOp
 	9,  // 16: batchd.v1.Command.resume:type_name -> batchd.v1.ResumeOp
-	29, // 17: batchd.v1.Command.reserve:type_name -> batchd.v1.Reservation
-	30, // 18: batchd.v1.Command.revoke_tokens:type_name -> batchd.v1.RevokeTokenRequest
-	31, // 19: batchd.v1.Command.lease:type_name -> batchd.v1.LeaseOp
-	32, // 20: batchd.v1.FoundOp.founding:type_name -> batchd.v1.Founding
-	28, // 21: batchd.v1.FoundOp.server:type_name -> batchd.v1.Server
-	27, // 22: batchd.v1.FoundOp.tokens:type_name -> batchd.v1.Token
-	26, // 23: batchd.v1.FoundOp.policy:type_name -> batchd.v1.Policy
-	33, // 24: batchd.v1.Recalled.jobs:type_name -> batchd.v1.Job
-	34, // 25: batchd.v1.SubmitOp.spec:type_name -> batchd.v1.JobSpec
-	35, // 26: batchd.v1.SubmitOp.blobs:type_name -> batchd.v1.Blob
+	28, // 17: batchd.v1.Command.reserve:type_name -> batchd.v1.Reservation
+	29, // 18: batchd.v1.Command.revoke_tokens:type_name -> batchd.v1.RevokeTokenRequest
+	30, // 19: batchd.v1.Command.lease:type_name -> batchd.v1.LeaseOp
+	31, // 20: batchd.v1.FoundOp.founding:type_name -> batchd.v1.Founding
+	27, // 21: batchd.v1.FoundOp.server:type_name -> batchd.v1.Server
+	26, // 22: batchd.v1.FoundOp.tokens:type_name -> batchd.v1.Token
+	25, // 23: batchd.v1.FoundOp.policy:type_name -> batchd.v1.Policy
+	32, // 24: batchd.v1.Recalled.jobs:type_name -> batchd.v1.Job
+	33, // 25: batchd.v1.SubmitOp.spec:type_name -> batchd.v1.JobSpec
+	34, // 26: batchd.v1.SubmitOp.blobs:type_name -> batchd.v1.Blob
 	3,  // 27: batchd.v1.SubmitOp.recalled:type_name -> batchd.v1.Recalled
-	36, // 28: batchd.v1.Placement.job:type_name -> batchd.v1.JobRef
-	37, // 29: batchd.v1.Placement.parts:type_name -> batchd.v1.Part
+	35, // 28: batchd.v1.Placement.job:type_name -> batchd.v1.JobRef
+	36, // 29: batchd.v1.Placement.parts:type_name -> batchd.v1.Part
 	5,  // 30: batchd.v1.PlaceOp.placements:type_name -> batchd.v1.Placement
 	5,  // 31: batchd.v1.PreemptOp.claim:type_name -> batchd.v1.Placement
 	8,  // 32: batchd.v1.PreemptOp.victims:type_name -> batchd.v1.Victim
-	36, // 33: batchd.v1.Victim.job:type_name -> batchd.v1.JobRef
-	38, // 34: batchd.v1.Victim.mode:type_name -> batchd.v1.Preemption
-	36, // 35: batchd.v1.ResumeOp.job:type_name -> batchd.v1.JobRef
-	39, // 36: batchd.v1.ReportOp.reports:type_name -> batchd.v1.Report
-	40, // 37: batchd.v1.Target.ranges:type_name -> batchd.v1.IndexRange
-	41, // 38: batchd.v1.ControlOp.action:type_name -> batchd.v1.JobAction
-	11, // 39: batchd.v1.ControlOp.targets:type_name -> batchd.v1.Target
-	42, // 40: batchd.v1.ControlOp.states:type_name -> batchd.v1.JobState
-	3,  // 41: batchd.v1.ControlOp.recalled:type_name -> batchd.v1.Recalled
-	35, // 42: batchd.v1.ControlOp.blobs:type_name -> batchd.v1.Blob
-	36, // 43: batchd.v1.AlterOp.job:type_name -> batchd.v1.JobRef
-	34, // 44: batchd.v1.AlterOp.spec:type_name -> batchd.v1.JobSpec
+	35, // 33: batchd.v1.Victim.job:type_name -> batchd.v1.JobRef
+	37, // 34: batchd.v1.Victim.mode:type_name -> batchd.v1.Preemption
+	35, // 35: batchd.v1.ResumeOp.job:type_name -> batchd.v1.JobRef
+	38, // 36: batchd.v1.ReportOp.reports:type_name -> batchd.v1.Report
+	39, // 37: batchd.v1.ControlOp.action:type_name -> batchd.v1.JobAction
+	40, // 38: batchd.v1.ControlOp.targets:type_name -> batchd.v1.Target
+	41, // 39: batchd.v1.ControlOp.states:type_name -> batchd.v1.JobState
+	3,  // 40: batchd.v1.ControlOp.recalled:type_name -> batchd.v1.Recalled
+	34, // 41: batchd.v1.ControlOp.blobs:type_name -> batchd.v1.Blob
+	42, // 42: batchd.v1.ControlOp.problems:type_name -> batchd.v1.Problem
+	35, // 43: batchd.v1.AlterOp.job:type_name -> batchd.v1.JobRef
+	33, // 44: batchd.v1.AlterOp.spec:type_name -> batchd.v1.JobSpec
 	43, // 45: batchd.v1.EnrolOp.role:type_name -> batchd.v1.Role
 	44, // 46: batchd.v1.RegisterOp.facts:type_name -> batchd.v1.NodeFacts
-	18, // 47: batchd.v1.Receipt.result:type_name -> batchd.v1.Result
-	36, // 48: batchd.v1.Holding.job:type_name -> batchd.v1.JobRef
-	37, // 49: batchd.v1.Holding.part:type_name -> batchd.v1.Part
-	36, // 50: batchd.v1.Edge.target:type_name -> batchd.v1.JobRef
-	45, // 51: batchd.v1.Edge.condition:type_name -> batchd.v1.Condition
-	32, // 52: batchd.v1.SnapshotHeader.founding:type_name -> batchd.v1.Founding
-	26, // 53: batchd.v1.SnapshotHeader.policy:type_name -> batchd.v1.Policy
-	28, // 54: batchd.v1.SnapshotHeader.servers:type_name -> batchd.v1.Server
-	27, // 55: batchd.v1.SnapshotHeader.tokens:type_name -> batchd.v1.Token
-	29, // 56: batchd.v1.SnapshotHeader.reservations:type_name -> batchd.v1.Reservation
-	35, // 57: batchd.v1.SnapshotRecord.blob:type_name -> batchd.v1.Blob
-	46, // 58: batchd.v1.SnapshotRecord.node:type_name -> batchd.v1.Node
-	33, // 59: batchd.v1.SnapshotRecord.job:type_name -> batchd.v1.Job
-	33, // 60: batchd.v1.SnapshotRecord.finished:type_name -> batchd.v1.Job
-	20, // 61: batchd.v1.SnapshotRecord.holding:type_name -> batchd.v1.Holding
-	22, // 62: batchd.v1.SnapshotRecord.edge:type_name -> batchd.v1.Edge
-	19, // 63: batchd.v1.SnapshotRecord.receipt:type_name -> batchd.v1.Receipt
-	21, // 64: batchd.v1.SnapshotRecord.usage:type_name -> batchd.v1.Usage
-	65, // [65:65] is the sub-list for method output_type
-	65, // [65:65] is the sub-list for method input_type
-	65, // [65:65] is the sub-list for extension type_name
-	65, // [65:65] is the sub-list for extension extendee
-	0,  // [0:65] is the sub-list for field type_name
+	42, // 47: batchd.v1.Result.problems:type_name -> batchd.v1.Problem
+	17, // 48: batchd.v1.Receipt.result:type_name -> batchd.v1.Result
+	35, // 49: batchd.v1.Holding.job:type_name -> batchd.v1.JobRef
+	36, // 50: batchd.v1.Holding.part:type_name -> batchd.v1.Part
+	35, // 51: batchd.v1.Edge.target:type_name -> batchd.v1.JobRef
+	45, // 52: batchd.v1.Edge.condition:type_name -> batchd.v1.Condition
+	31, // 53: batchd.v1.SnapshotHeader.founding:type_name -> batchd.v1.Founding
+	25, // 54: batchd.v1.SnapshotHeader.policy:type_name -> batchd.v1.Policy
+	27, // 55: batchd.v1.SnapshotHeader.servers:type_name -> batchd.v1.Server
+	26, // 56: batchd.v1.SnapshotHeader.tokens:type_name -> batchd.v1.Token
+	28, // 57: batchd.v1.SnapshotHeader.reservations:type_name -> batchd.v1.Reservation
+	34, // 58: batchd.v1.SnapshotRecord.blob:type_name -> batchd.v1.Blob
+	46, // 59: batchd.v1.SnapshotRecord.node:type_name -> batchd.v1.Node
+	32, // 60: batchd.v1.SnapshotRecord.job:type_name -> batchd.v1.Job
+	32, // 61: batchd.v1.SnapshotRecord.finished:type_name -> batchd.v1.Job
+	19, // 62: batchd.v1.SnapshotRecord.holding:type_name -> batchd.v1.Holding
+	21, // 63: batchd.v1.SnapshotRecord.edge:type_name -> batchd.v1.Edge
+	18, // 64: batchd.v1.SnapshotRecord.receipt:type_name -> batchd.v1.Receipt
+	20, // 65: batchd.v1.SnapshotRecord.usage:type_name -> batchd.v1.Usage
+	66, // [66:66] is the sub-list for method output_type
+	66, // [66:66] is the sub-list for method input_type
+	66, // [66:66] is the sub-list for extension type_name
+	66, // [66:66] is the sub-list for extension extendee
+	0,  // [0:66] is the sub-list for field type_name
 }
 
 func init() { file_state_proto_init() }
@@ -2515,7 +2460,7 @@ func file_state_proto_init() {
 		(*Command_RevokeTokens)(nil),
 		(*Command_Lease)(nil),
 	}
-	file_state_proto_msgTypes[24].OneofWrappers = []any{
+	file_state_proto_msgTypes[23].OneofWrappers = []any{
 		(*SnapshotRecord_Blob)(nil),
 		(*SnapshotRecord_Node)(nil),
 		(*SnapshotRecord_Job)(nil),
@@ -2531,7 +2476,7 @@ func file_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_state_proto_rawDesc), len(file_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -436,7 +436,9 @@ type Launch struct {
 	// Zero is unlimited.
 	WalltimeNs int64 `protobuf:"varint,6,opt,name=walltime_ns,json=walltimeNs" json:"walltime_ns,omitempty"`
 	// The script is the task named "script", and has no output files.
-	Interactive   bool `protobuf:"varint,7,opt,name=interactive" json:"interactive,omitempty"`
+	Interactive bool `protobuf:"varint,7,opt,name=interactive" json:"interactive,omitempty"`
+	// A login of shell comes first, and executes the script or command.
+	Login         bool `protobuf:"varint,20,opt,name=login" json:"login,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -516,6 +518,13 @@ func (x *Launch) GetWalltimeNs() int64 {
 func (x *Launch) GetInteractive() bool {
 	if x != nil {
 		return x.Interactive
+	}
+	return false
+}
+
+func (x *Launch) GetLogin() bool {
+	if x != nil {
+		return x.Login
 	}
 	return false
 }
@@ -1877,7 +1886,7 @@ const file_supervisor_proto_rawDesc = "" +
 	"\n" +
 	"OutputPath\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12!\n" +
-	"\fdefault_name\x18\x02 \x01(\tR\vdefaultName\"\x83\x02\n" +
+	"\fdefault_name\x18\x02 \x01(\tR\vdefaultName\"\x99\x02\n" +
 	"\x06Launch\x12,\n" +
 	"\aprogram\x18\x01 \x01(\v2\x12.batchd.v1.ProgramR\aprogram\x12\x16\n" +
 	"\x06script\x18\x02 \x01(\fR\x06script\x12\x14\n" +
@@ -1886,7 +1895,8 @@ const file_supervisor_proto_rawDesc = "" +
 	"\x05error\x18\x05 \x01(\v2\x15.batchd.v1.OutputPathR\x05error\x12\x1f\n" +
 	"\vwalltime_ns\x18\x06 \x01(\x03R\n" +
 	"walltimeNs\x12 \n" +
-	"\vinteractive\x18\a \x01(\bR\vinteractive\"\xc8\x01\n" +
+	"\vinteractive\x18\a \x01(\bR\vinteractive\x12\x14\n" +
+	"\x05login\x18\x14 \x01(\bR\x05login\"\xc8\x01\n" +
 	"\tPartState\x12)\n" +
 	"\x06report\x18\x01 \x01(\v2\x11.batchd.v1.ReportR\x06report\x12\x12\n" +
 	"\x04note\x18\x02 \x01(\fR\x04note\x12\x1a\n" +

@@ -49,13 +49,23 @@ func (m *Machine) control(op *api.ControlOp, actor string, result *api.Result) e
 		count, problem := m.act(o, target)
 		result.Number += count
 		if problem != nil && op.Named && len(result.Problems) < maxProblems {
-			result.Problems = append(result.Problems, fmt.Sprintf("job %s %v", target.Text(), problem))
+			result.Problems = append(result.Problems, &api.Problem{Cause: causeOf(problem), Text: fmt.Sprintf("job %s %v", target.Text(), problem), Target: target})
 		}
 	}
 	return nil
 }
 
 var errFinished = errors.New("has already finished")
+
+func causeOf(problem error) api.Cause {
+	switch {
+	case errors.Is(problem, errFinished):
+		return api.Cause_CAUSE_FINISHED
+	case errors.Is(problem, errOperatorHold):
+		return api.Cause_CAUSE_DENIED
+	}
+	return api.Cause_CAUSE_UNSPECIFIED
+}
 
 // act carries an order out on one target. An error completes the sentence "job 42 ...".
 func (m *Machine) act(o order, target *api.Target) (uint64, error) {

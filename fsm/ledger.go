@@ -281,7 +281,11 @@ func (v *View) CheckQueued(spec, was *api.JobSpec) error {
 	for kind, party := range parties {
 		limit := party.Limits(v.Policy).GetQueued()
 		if limit != nil && limit.Hard != nil && (was == nil || Parties(was)[kind] != party) && uint64(v.Ledger(party).Queued) >= *limit.Hard {
-			return connect.Errorf(connect.CodeResourceExhausted, "%s is at its limit of queued jobs, %d: wait for some to start, or use an array", party, *limit.Hard)
+			err := connect.Errorf(connect.CodeResourceExhausted, "%s is at its limit of queued jobs, %d: wait for some to start, or use an array", party, *limit.Hard)
+			if party.Kind != User && party.Kind != UserInQueue && party.Kind != UserInQOS {
+				return api.WithCause(err, api.Cause_CAUSE_QUEUE_FULL)
+			}
+			return err
 		}
 	}
 	return nil

@@ -40,8 +40,9 @@ func (b batchService) ListNodes(ctx context.Context, _ *api.ListNodesRequest) (*
 	for node := range view.Nodes() {
 		state, reason := sched.StateOf(node, t.presence.health, now)
 		status := &api.NodeStatus{Name: node.Name, State: string(state), Reason: reason, Facts: node.Facts, CpusUsed: node.Used.CPUs, MemBytesUsed: node.Used.MemBytes}
+		status.Drained = node.DrainReason
 		for h := range view.Holdings(node.Name) {
-			status.Jobs = append(status.Jobs, h.Job)
+			status.Jobs, status.JobCpus = append(status.Jobs, h.Job), append(status.JobCpus, h.Part.Cpus)
 			status.GpusUsed += uint32(len(h.Part.Gpus))
 		}
 		response.Nodes = append(response.Nodes, status)

@@ -73,6 +73,10 @@ func newChoice(r records, u user, request *api.ControlJobsRequest) *choice {
 
 func (c *choice) requeues() bool { return c.op.Action == api.JobAction_JOB_ACTION_REQUEUE }
 
+func (c *choice) refuse(target *api.Target, cause api.Cause, text string) {
+	c.op.Problems = append(c.op.Problems, &api.Problem{Cause: cause, Text: text, Target: target})
+}
+
 func (c *choice) fill(f filter) error {
 	c.op.Named = len(f.targets) > 0
 	for _, target := range f.targets {
@@ -81,8 +85,10 @@ func (c *choice) fill(f filter) error {
 			err = notYours(job)
 		}
 		switch code := connect.CodeOf(err); {
-		case code == connect.CodeNotFound || code == connect.CodePermissionDenied:
-			c.op.Problems = append(c.op.Problems, client.Message(err))
+		case code == connect.CodeNotFound:
+			c.refuse(target, api.Cause_CAUSE_UNKNOWN_JOB, client.Message(err))
+		case code == connect.CodePermissionDenied:
+			c.refuse(target, api.Cause_CAUSE_DENIED, client.Message(err))
 		case err != nil:
 			return err
 		case f.matches(job):
@@ -109,7 +115,7 @@ func (c *choice) fill(f filter) error {
 func (c *choice) add(job *api.Job, target *api.Target) (err error) {
 	if c.requeues() && job.State.Finished() && !c.user.operator {
 		if err := policy.Readmit(c.view.Policy, job.Spec, sched.Reserving(c.view)); err != nil {
-			c.op.Problems = append(c.op.Problems, fmt.Sprintf("job %s cannot wait again: %s", job.ID(), client.Message(err)))
+			c.refuse(target, api.Cause_CAUSE_UNSPECIFIED, fmt.Sprintf("job %s cannot wait again: %s", job.ID(), client.Message(err)))
 			return nil
 		}
 	}

@@ -80,7 +80,10 @@ func (b batchService) GetJob(ctx context.Context, request *api.GetJobRequest) (*
 	return response, err
 }
 
-func siteOf(view *fsm.View) *api.Site { return &api.Site{Name: view.Founding.Name} }
+func siteOf(view *fsm.View) *api.Site {
+	keep := time.Duration(view.Policy.KeepCompletedSeconds) * time.Second
+	return &api.Site{Name: view.Founding.Name, PbsPro: view.Policy.Dialect == api.Dialect_DIALECT_PBSPRO, RecentNs: time.Now().Add(-keep).UnixNano()}
+}
 
 func (b batchService) GetSite(ctx context.Context, _ *api.GetSiteRequest) (*api.Site, error) {
 	_, _, view, err := b.reader(ctx)

@@ -84,7 +84,7 @@ func (c *control) run(ctx context.Context, ids []string) (err error) {
 		return err
 	}
 	for _, problem := range response.Problems {
-		notef(os.Stderr, "%s", problem)
+		notef(os.Stderr, "%s", problem.Text)
 	}
 	if response.Count > 0 || len(response.Problems) == 0 {
 		notef(os.Stderr, "%s %s", c.done, counted(response.Count, "job"))

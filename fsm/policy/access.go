@@ -20,12 +20,21 @@ type refusal struct {
 
 func (r refusal) Error() string { return r.text }
 
+// caused is a refusal that clients tell from others of its code.
+type caused struct {
+	error
+	cause api.Cause
+}
+
 func denyf(format string, args ...any) error {
 	return refusal{connect.CodePermissionDenied, fmt.Sprintf(format, args...)}
 }
 
 // CallError gives an error of Admit's or Alter's the code with which a call fails.
 func CallError(err error) *connect.Error {
+	if c, ok := errors.AsType[caused](err); ok {
+		return api.WithCause(CallError(c.error), c.cause)
+	}
 	if coded, ok := errors.AsType[*connect.Error](err); ok {
 		return coded
 	}

@@ -74,7 +74,7 @@ func queueOf(p *api.Policy, spec *api.JobSpec) (*api.Queue, error) {
 	if q := Queue(p, name); q != nil {
 		return q, nil
 	}
-	return nil, unknown("queue", name, p.Queues)
+	return nil, caused{unknown("queue", name, p.Queues), api.Cause_CAUSE_UNKNOWN_QUEUE}
 }
 
 // inQueue copies a request into a queue that it reaches through the routing queues via.

@@ -37,6 +37,7 @@ func newDraft(text string) *draft {
 	return &draft{
 		Policy: &api.Policy{
 			Text: text, MaxQueuedPerUser: 1_000_000,
+			KeepCompletedSeconds: 300,
 			Weights: &api.Weights{
 				Queue: 1000, Qos: 1000, User: 1000, Group: 1000, Account: 1000,
 				Slowdown: 10, Target: 1,

@@ -27,6 +27,7 @@ func (d *draft) keys() []key {
 		{"time_zone", text(&d.TimeZone, readable(units.LoadZone))},
 		{"lost_after", seconds(new(int64))},
 		{"dialect", choice(&d.Dialect)},
+		{"keep_completed", secondsFrom(&d.KeepCompletedSeconds, 0, "zero")},
 		{"priority", table(&d.Weights, weightKeys)},
 		{"fairshare", table(&d.Fairshare, fairshareKeys)},
 		{"backfill", table(&d.Backfill, backfillKeys)},

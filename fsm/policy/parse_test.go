@@ -35,7 +35,7 @@ cpus = 16
 
 func TestParseReadsAFileHoweverItWasSaved(t *testing.T) {
 	want := &api.Policy{
-		DefaultQueue: "normal", Operators: []string{"alice", "bob"}, AdminHosts: []string{"login1"}, AllowRoot: true, MaxQueuedPerUser: 5000,
+		DefaultQueue: "normal", Operators: []string{"alice", "bob"}, AdminHosts: []string{"login1"}, AllowRoot: true, MaxQueuedPerUser: 5000, KeepCompletedSeconds: 300,
 		Queues: []*api.Queue{
 			{Name: "gpu", Defaults: &api.Bounds{Gpus: new(uint32(1))}, Max: &api.Bounds{Cpus: 16}},
 			{

@@ -189,11 +189,13 @@ func list(to *[]string, check func(string) error) setting {
 }
 
 // seconds takes no bare number, which one site means as seconds and the next as hours.
-func seconds(to *int64) setting {
+func seconds(to *int64) setting { return secondsFrom(to, time.Second, "a second") }
+
+func secondsFrom(to *int64, least time.Duration, word string) setting {
 	return setting{read: func(n *unstable.Node) error {
 		duration, err := units.ParseDuration(string(n.Data))
-		if n.Kind != unstable.String || err != nil || duration < time.Second {
-			return errors.New(`write a duration of a second or more, such as "90m", "7d" or "48:00:00", or leave the key out`)
+		if n.Kind != unstable.String || err != nil || duration < least {
+			return fmt.Errorf(`write a duration of %s or more, such as "90m", "7d" or "48:00:00", or leave the key out`, word)
 		}
 		*to = int64(duration / time.Second)
 		return nil

@@ -114,7 +114,8 @@ func (r *router) stay(q *api.Queue) (*api.JobSpec, error) {
 }
 
 func notEnabled(q *api.Queue) error {
-	return refusal{connect.CodeFailedPrecondition, fmt.Sprintf("queue %s is not enabled, so it takes no jobs: choose another, or ask an operator", q.Name)}
+	err := refusal{connect.CodeFailedPrecondition, fmt.Sprintf("queue %s is not enabled, so it takes no jobs: choose another, or ask an operator", q.Name)}
+	return caused{err, api.Cause_CAUSE_QUEUE_DISABLED}
 }
 
 func routeOnly(p *api.Policy, q *api.Queue) error {
