@@ -124,6 +124,7 @@ func (a *agent) serve(ctx context.Context) error {
 	services := connect.NewServer()
 	files.RegisterWithSpool(services, a.daemon.Identity.Host(), a.spool)
 	api.RegisterTasksHandler(services, taskService{a})
+	api.RegisterWitnessingHandler(services, witnessService{a})
 
 	group, ctx := errgroup.WithContext(ctx)
 	a.running = ctx
@@ -133,6 +134,7 @@ func (a *agent) serve(ctx context.Context) error {
 	disks := []string{a.config.DataDir, a.spool, filepath.Dir(first.BinDir())}
 	group.Go(func() error { a.loop(ctx); return nil })
 	group.Go(func() error { a.followSupervisor(ctx, first); return nil })
+	group.Go(func() error { a.keepBeat(ctx); return nil })
 	checked := make(chan struct{})
 	group.Go(func() error {
 		done := sync.OnceFunc(func() { close(checked) })

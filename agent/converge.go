@@ -80,7 +80,7 @@ func (n *node) start(p *part, launch bool) {
 	n.supervisor.Start(p.placement, spec, setting.launch(p.script, p.terminal))
 }
 
-// follow passes on changes of walltime, and signals.
+// follow passes on changes of walltime, suspensions and signals.
 func (n *node) follow(p *part) {
 	job, first := p.assignment.Job, p.assignment.Rank == 0
 	seconds := job.Spec.GetResources().GetWalltimeSeconds()
@@ -88,9 +88,17 @@ func (n *node) follow(p *part) {
 		p.ordered.walltimeSeconds = &seconds
 		n.supervisor.SetWalltime(p.placement, time.Duration(seconds)*time.Second)
 	}
+	suspension := uint32(0)
+	if p.assignment.Desire == api.Desire_DESIRE_SUSPEND {
+		suspension = job.Run.GetSuspensions()
+	}
+	if suspension != *cmp.Or(p.ordered.suspension, new(p.state.GetSuspension())) {
+		p.ordered.suspension = &suspension
+		n.supervisor.Suspend(p.placement, suspension)
+	}
 	if count := job.Run.GetSignalCount(); count != p.ordered.signals && (!first || p.state.GetReport().GetStartedAtNs() != 0) {
 		p.ordered.signals = count
-		n.supervisor.Signal(p.placement, job.Run.GetSignals(), count)
+		n.supervisor.Signal(p.placement, &api.SignalOrder{Signals: job.Run.GetSignals(), Count: count, Checkpoint: job.Run.GetStop() == api.Stop_STOP_PREEMPT})
 	}
 }
 
@@ -192,7 +200,7 @@ func (p *part) report(over bool) *api.Report {
 	report.Outcome = nil
 	if over {
 		p.conclude(report)
-	} else if !report.Ready {
+	} else if !report.Ready && report.Frozen == 0 {
 		return nil
 	}
 	return report

@@ -5,7 +5,9 @@ import (
 	"os"
 	"time"
 
+	"github.com/batchd/batchd/agent/supervisor"
 	"github.com/batchd/batchd/api"
+	"github.com/batchd/batchd/api/lease"
 )
 
 const (
@@ -53,6 +55,14 @@ func (a *agent) connected(s *session) {
 // What follows is the node's effects, and so runs in the loop.
 
 func (a *agent) now() time.Time { return time.Now() }
+
+func (a *agent) uptime() lease.Instant { return supervisor.Now() }
+
+func (a *agent) pulse(pulse *api.Pulse) {
+	if a.session != nil {
+		a.session.outbox.putPulse(pulse)
+	}
+}
 
 func (a *agent) begin(s step) {
 	ctx, interrupt := context.WithCancel(a.running)

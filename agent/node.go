@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/batchd/batchd/api"
+	"github.com/batchd/batchd/api/lease"
 )
 
 // supervisorOrders is what a node asks of its supervisor. No order blocks, and each may be repeated.
@@ -19,15 +20,24 @@ type supervisorOrders interface {
 	BinDir() string
 	Start(placement uint64, spec *api.PartSpec, launch *api.Launch)
 	Abort(placement uint64, outcome *api.Outcome)
-	Signal(placement uint64, signals []uint32, count uint32)
+	Signal(placement uint64, order *api.SignalOrder)
+	Suspend(placement uint64, suspension uint32)
 	SetWalltime(placement uint64, limit time.Duration)
 	SetNote(placement uint64, note []byte)
 	Forget(placement uint64)
+	Renew(renewal *api.Renewal)
+	Terms() *api.LeaseTerms
 }
 
 // effects is all else that a node does. No method blocks, or calls the node back.
 type effects interface {
 	now() time.Time
+	// uptime is the monotonic clock that the supervisor reads too.
+	uptime() lease.Instant
+	// pulse goes to the leader if a session stands.
+	pulse(pulse *api.Pulse)
+	// poll asks the witnesses, and each yes comes to node.vouched.
+	poll(poll *lease.Poll)
 	// begin starts a step, whose result comes to node.stepDone even if it is interrupted.
 	begin(step step)
 	interrupt(placement uint64)
@@ -60,6 +70,10 @@ type node struct {
 	// whole holds for the present session, and informed once it has for any.
 	whole, informed bool
 
+	member *lease.Member
+	// renewal is the leader's last, for a supervisor that has missed it.
+	renewal *api.Renewal
+
 	// The causes of being busy: the probes, the supervisor, and parts that hold what the leader counts as free.
 	trouble, supervisorTrouble string
 	squatters                  map[uint64]string
@@ -71,7 +85,10 @@ func newNode(settings nodeSettings, effects effects) *node {
 }
 
 // connected begins a session, which has been told nothing.
-func (n *node) connected() { n.early, n.whole = nil, false }
+func (n *node) connected() {
+	n.early, n.whole = nil, false
+	n.member.Connected()
+}
 
 // orders takes one message of the session.
 func (n *node) orders(orders *api.Orders) {
@@ -88,6 +105,9 @@ func (n *node) orders(orders *api.Orders) {
 		n.convergeAll()
 	case proto.Size(orders) > 0:
 		n.early = append(n.early, orders)
+	}
+	if n.whole && orders.Renewal != nil {
+		n.renewed(orders.Renewal)
 	}
 }
 
@@ -120,6 +140,13 @@ func (n *node) assign(messages ...*api.Orders) (touched []uint64) {
 // supervised takes a new connection to the supervisor, which may have missed any earlier order.
 func (n *node) supervised(supervisor supervisorOrders, states []*api.PartState) {
 	n.supervisor, n.supervisorTrouble = supervisor, ""
+	if n.member == nil {
+		n.member = lease.NewMember(supervisor.Terms(), n.effects.uptime())
+	}
+	// A new supervisor must start nothing without a lease. One that has a lease may have frozen parts, whose stops must come first.
+	if n.renewal != nil && supervisor.Terms() == nil {
+		supervisor.Renew(n.renewal)
+	}
 	known := map[uint64]bool{}
 	for _, state := range states {
 		placement := state.Report.Placement

@@ -12,6 +12,7 @@ import (
 
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/account"
+	"github.com/batchd/batchd/api/lease"
 )
 
 const (
@@ -49,6 +50,9 @@ type bench struct {
 	// journal is the supervisor's word on each part, whether or not the node has heard it.
 	journal map[uint64]*api.PartState
 	last    *api.Report
+	terms   *api.LeaseTerms
+	clock   lease.Instant
+	polled  *lease.Poll
 }
 
 func newBench(t *testing.T, settings nodeSettings) *bench {
@@ -167,9 +171,24 @@ func (b *bench) Start(placement uint64, spec *api.PartSpec, launch *api.Launch) 
 }
 
 func (b *bench) Abort(placement uint64, o *api.Outcome) { b.did("stop %d %s", placement, word(o)) }
-func (b *bench) Signal(placement uint64, signals []uint32, _ uint32) {
-	b.did("signal %d %v", placement, signals)
+func (b *bench) Signal(placement uint64, order *api.SignalOrder) {
+	b.did("signal %d %v %s", placement, order.Signals, map[bool]string{true: "checkpoint"}[order.Checkpoint])
 }
+
+func (b *bench) Suspend(placement uint64, suspension uint32) {
+	b.journal[placement].Suspension = suspension
+	b.did("suspend %d %d", placement, suspension)
+}
+
+func (b *bench) Renew(renewal *api.Renewal) {
+	b.terms = renewal.Terms
+	b.did("renew from %v", time.Duration(renewal.FromNs))
+}
+
+func (b *bench) Terms() *api.LeaseTerms { return b.terms }
+func (b *bench) uptime() lease.Instant  { return b.clock }
+func (b *bench) pulse(*api.Pulse)       {}
+func (b *bench) poll(poll *lease.Poll)  { b.polled = poll }
 
 func (b *bench) SetWalltime(placement uint64, limit time.Duration) {
 	b.did("walltime %d %v", placement, limit)

@@ -53,6 +53,7 @@ type ordered struct {
 	prepare, launch, stop, note bool
 	signals                     uint32
 	walltimeSeconds             *int64
+	suspension                  *uint32
 }
 
 // stepKind names the slow things that are done for a part, one at a time and in this order.

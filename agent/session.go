@@ -97,7 +97,7 @@ func (a *agent) openSession(ctx context.Context, address string) (_ *session, fi
 		s.stream = a.config.Link(s.ctx, s.stream)
 	}
 	// Receive gives the cause of a failed Send.
-	_ = s.stream.Send(&api.AgentMessage{Facts: a.facts, Health: a.health.Load()})
+	_ = s.stream.Send(&api.AgentMessage{Facts: a.facts, Health: a.health.Load(), Pulse: &api.Pulse{AskedNs: int64(a.uptime()), TimeNs: time.Now().UnixNano()}})
 	if first, err = s.receive(); err != nil {
 		s.close(err)
 		return nil, nil, err
@@ -147,14 +147,11 @@ func (a *agent) follow(s *session, orders *api.Orders) (err error) {
 	return err
 }
 
-// talk sends whatever has gathered since the last message, or else a heartbeat.
+// talk sends whatever has gathered since the last message. The node's pulses are the heartbeat.
 func (s *session) talk() {
-	heartbeat := time.NewTicker(api.HeartbeatInterval)
-	defer heartbeat.Stop()
 	for {
 		select {
 		case <-s.outbox.waiting:
-		case <-heartbeat.C:
 		case <-s.ctx.Done():
 			return
 		}
@@ -168,6 +165,7 @@ func (s *session) talk() {
 type outbox struct {
 	mutex   sync.Mutex
 	health  *api.Health
+	pulse   *api.Pulse
 	reports map[uint64]*api.Report
 	waiting chan struct{}
 }
@@ -176,6 +174,13 @@ func (o *outbox) putHealth(health *api.Health) {
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
 	o.health = health
+	o.wake()
+}
+
+func (o *outbox) putPulse(pulse *api.Pulse) {
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
+	o.pulse = pulse
 	o.wake()
 }
 
@@ -199,8 +204,8 @@ func (o *outbox) wake() {
 func (o *outbox) take() *api.AgentMessage {
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
-	message := &api.AgentMessage{Health: o.health}
-	o.health = nil
+	message := &api.AgentMessage{Health: o.health, Pulse: o.pulse}
+	o.health, o.pulse = nil, nil
 	for _, placement := range slices.Sorted(maps.Keys(o.reports)) {
 		if len(message.Reports) == maxReportsPerMessage {
 			o.wake()

@@ -67,10 +67,10 @@ func (a *agent) claimTask(p *part, id string, v *visit) {
 			<-previous.done
 		}
 		if v == nil {
-			pause(ctx, api.TaskPatience)
+			a.awaitClient(ctx, p)
 		} else if !a.host(ctx, c, v) {
 			if pause(ctx, clientGrace); host.RelayGone(v.ctx) {
-				pause(ctx, api.TaskPatience)
+				a.awaitClient(ctx, p)
 			}
 		}
 		if ctx.Err() != nil {
@@ -84,6 +84,20 @@ func (a *agent) claimTask(p *part, id string, v *visit) {
 			}
 		})
 	})
+}
+
+// awaitClient gives a task's client time to come back. That time starts afresh
+// while the part is frozen, since the client may be one of the job's own processes.
+func (a *agent) awaitClient(ctx context.Context, p *part) {
+	const step = 5 * time.Second
+	for left := api.TaskPatience; left > 0; left -= step {
+		var frozen bool
+		if pause(ctx, step); a.ask(ctx, func() { frozen = p.state.GetFrozen() }) != nil {
+			return
+		} else if frozen {
+			left = api.TaskPatience
+		}
+	}
 }
 
 // host serves a visit, and reports whether the client let go of the task.

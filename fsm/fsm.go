@@ -107,6 +107,8 @@ func (m *Machine) apply(command *api.Command, result *api.Result) error {
 		return m.enrol(op.Enrol)
 	case *api.Command_Register:
 		return m.register(op.Register, result)
+	case *api.Command_Lease:
+		m.changeLeases(op.Lease)
 	case *api.Command_Abandon:
 		m.abandon(op.Abandon)
 	case *api.Command_ControlNodes:

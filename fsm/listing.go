@@ -40,7 +40,7 @@ func (m *Machine) list(name string) {
 		return
 	}
 	if node == nil {
-		m.state.nodes.put(name, &Node{Node: &api.Node{Name: name, Down: true}})
+		m.state.nodes.put(name, &Node{Node: &api.Node{Name: name, Down: true, DownReason: "the policy lists it, and its agent has never connected"}})
 	}
 	m.changeNode(name, m.applyListing)
 	m.effects.Resized = append(m.effects.Resized, name)

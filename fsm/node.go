@@ -125,7 +125,7 @@ func (m *Machine) register(op *api.RegisterOp, result *api.Result) error {
 		return LockedOut(api.Role_ROLE_AGENT, op.Node)
 	}
 	m.changeNode(op.Node, func(node *Node) {
-		node.Facts, node.Offered, node.Down = op.Facts, op.Facts.GetCapacity(), false
+		node.Facts, node.Offered, node.Down, node.DownReason = op.Facts, op.Facts.GetCapacity(), false, ""
 		m.applyListing(node)
 		node.Session++
 		result.Number = node.Session
@@ -163,8 +163,7 @@ func (m *Machine) controlNodes(op *api.ControlNodesRequest, actor string) error 
 				node.Draining, node.DrainReason, node.QuarantinedUntilNs, node.Quarantines, node.Standings = false, "", 0, 0, nil
 			})
 		case api.NodeAction_NODE_ACTION_DECLARE_DEAD:
-			m.loseHoldings(name, actor+" declared the node dead")
-			m.changeNode(name, func(node *Node) { node.Down = true })
+			m.markDown(name, actor+" declared the node dead")
 		case api.NodeAction_NODE_ACTION_REMOVE:
 			m.loseHoldings(name, actor+" removed the node")
 			m.state.nodes.delete(name)

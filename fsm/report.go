@@ -83,6 +83,8 @@ func (m *Machine) partEnded(job *api.Job, h *api.Holding, outcome *api.Outcome) 
 	run.Remaining--
 	run.CpuTimeNs += outcome.CpuTimeNs
 	run.PeakMemBytes += outcome.PeakMemBytes
+	// A script on several nodes may have failed because another of its parts was stopped first.
+	run.Disturbed = run.Disturbed || !outcome.Undisturbed || len(run.Parts) > 1 && outcome.GetExitCode() != 0
 	for _, text := range outcome.Notes {
 		m.note(job, text, "")
 	}
@@ -123,7 +125,7 @@ func (m *Machine) conclude(job *api.Job) {
 		end(api.Cancelled, api.ReasonCancelled, "cancelled by "+run.StoppedBy, run.StoppedBy)
 	case run.Stop == api.Stop_STOP_REQUEUE:
 		m.requeue(job, "requeued by "+run.StoppedBy, run.StoppedBy)
-	case run.Stop == api.Stop_STOP_PREEMPT && !outcome.GetUndisturbed():
+	case run.Stop == api.Stop_STOP_PREEMPT && run.Disturbed:
 		m.requeue(job, "preempted by "+run.StoppedBy, "")
 	case ending == api.Ending_ENDING_WALLTIME:
 		end(api.Failed, api.ReasonWalltime, outcome.Message, "")

@@ -29,7 +29,7 @@ func StateOf(node *fsm.Node, health Health, now time.Time) (NodeState, string) {
 	case node.Down && node.Awaited():
 		return Down, "listed in the policy, and its agent has not joined"
 	case node.Down:
-		return Down, "declared dead"
+		return Down, node.DownReason
 	case state == Suspect && node.Draining:
 		return state, reason + "; " + node.DrainReason
 	case state == Suspect:

@@ -39,12 +39,17 @@ func (b batchService) ListNodes(ctx context.Context, _ *api.ListNodesRequest) (*
 	response, now := &api.ListNodesResponse{}, time.Now()
 	for node := range view.Nodes() {
 		state, reason := sched.StateOf(node, t.presence.health, now)
-		status := &api.NodeStatus{Name: node.Name, State: string(state), Reason: reason, Facts: node.Facts, CpusUsed: node.Used.CPUs, MemBytesUsed: node.Used.MemBytes}
+		status := &api.NodeStatus{Name: node.Name, State: string(state), Facts: node.Facts, CpusUsed: node.Used.CPUs, MemBytesUsed: node.Used.MemBytes}
 		status.Drained = node.DrainReason
 		for h := range view.Holdings(node.Name) {
 			status.Jobs, status.JobCpus = append(status.Jobs, h.Job), append(status.JobCpus, h.Part.Cpus)
 			status.GpusUsed += uint32(len(h.Part.Gpus))
 		}
+		remarks := []string{reason, skewText(t.presence.skew(node.Name))}
+		if state == sched.Suspect && len(status.Jobs) > 0 {
+			remarks = append(remarks, t.leases.outlook(node))
+		}
+		status.Reason = strings.Join(slices.DeleteFunc(remarks, func(text string) bool { return text == "" }), "; ")
 		response.Nodes = append(response.Nodes, status)
 	}
 	return response, nil

@@ -64,6 +64,16 @@ func (h *heard) state() (sched.NodeState, string) {
 	return sched.Up, ""
 }
 
+// skew is how far the clock of a node that has a session is ahead, if that is far.
+func (p *presence) skew(name string) time.Duration {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	if h := p.nodes[name]; h != nil && h.session != nil {
+		return time.Duration(h.session.skew.Load())
+	}
+	return 0
+}
+
 // update changes what is known of a node that has had a session, and wakes the scheduler if its state changes.
 func (p *presence) update(name string, change func(*heard)) {
 	p.mu.Lock()

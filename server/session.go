@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect/v2"
@@ -25,6 +26,10 @@ type session struct {
 	number      uint64
 	end         context.CancelFunc
 	due         signal
+	// renewal is the newest that has yet to be sent.
+	renewal atomic.Pointer[api.Renewal]
+	// skew is the last skewOf the node's clock.
+	skew atomic.Int64
 
 	mu sync.Mutex
 	// stale holds the placements whose assignment may differ from what the agent was last told.
@@ -63,12 +68,16 @@ func (c clusterService) Session(ctx context.Context, stream api.ClusterSessionSe
 	if err != nil {
 		return err
 	}
-	if offer := hello.Facts.GetCapacity(); offer == nil || offer.Gpus > api.MaxNodeGPUs || len(offer.Features) > maxFeatures {
-		return connect.Errorf(connect.CodeInvalidArgument, "a node must state its capacity, with at most %d GPUs and %d features", api.MaxNodeGPUs, maxFeatures)
+	if offer := hello.Facts.GetCapacity(); offer == nil || hello.Pulse == nil || offer.Gpus > api.MaxNodeGPUs || len(offer.Features) > maxFeatures {
+		return connect.Errorf(connect.CodeInvalidArgument, "a node must state its pulse and capacity, with at most %d GPUs and %d features", api.MaxNodeGPUs, maxFeatures)
 	}
 	register := &api.RegisterOp{Node: caller.Peer.Name, KeyId: caller.Peer.KeyID, Facts: hello.Facts}
-	result, err := t.propose(ctx, &api.Command{Op: &api.Command_Register{Register: register}})
-	if err != nil {
+	skew := skewOf(hello.Pulse, time.Now())
+	var result *api.Result
+	if err := t.leases.prove(func() (err error) {
+		result, err = t.propose(ctx, &api.Command{Op: &api.Command_Register{Register: register}})
+		return err
+	}); err != nil {
 		return err
 	}
 
@@ -79,6 +88,8 @@ func (c clusterService) Session(ctx context.Context, stream api.ClusterSessionSe
 	if !t.presence.attach(s, hello.Health) {
 		return errSessionOver
 	}
+	s.skew.Store(int64(skew))
+	t.leases.pulse(s, hello.Pulse)
 	// Returning closes the stream, which ends this goroutine's Receive.
 	go t.listen(ctx, s, stream)
 	return t.instruct(ctx, s, stream)
@@ -104,9 +115,14 @@ func (t *term) listen(ctx context.Context, s *session, stream api.ClusterSession
 		}
 		silence.Reset(api.SilenceTimeout)
 		t.presence.spoke(s, message.Health)
+		if message.Pulse != nil {
+			s.skew.Store(int64(skewOf(message.Pulse, time.Now())))
+			t.leases.pulse(s, message.Pulse)
+		}
 		if len(message.Reports) == 0 {
 			continue
 		}
+		unskew(message.Reports, time.Duration(s.skew.Load()))
 		op := &api.ReportOp{Node: s.node, Session: s.number, Reports: message.Reports}
 		if t.send(ctx, &api.Command{Op: &api.Command_Report{Report: op}}, endOnFailure) != nil {
 			return
@@ -116,7 +132,11 @@ func (t *term) listen(ctx context.Context, s *session, stream api.ClusterSession
 
 // instruct sends a node its whole set of assignments, and then each change.
 func (t *term) instruct(ctx context.Context, s *session, stream api.ClusterSessionServerStream) error {
-	view := t.replica.view()
+	renewal, view := s.renewal.Swap(nil), t.replica.view()
+	if renewal == nil {
+		// No job may start without a lease.
+		return errSessionOver
+	}
 	w := ordersWriter{send: stream.Send, node: s.node, told: map[uint64]bool{}, orders: &api.Orders{Cluster: view.Founding.Name}}
 	var stale []uint64
 	for h := range view.Holdings(s.node) {
@@ -125,9 +145,11 @@ func (t *term) instruct(ctx context.Context, s *session, stream api.ClusterSessi
 	heartbeat := time.NewTimer(0)
 	defer heartbeat.Stop()
 	var servers *[]string
+	var terms *api.LeaseTerms
 	var capacity *api.Capacity
 	for whole, beat := true, true; ; whole = false {
-		if node := view.Node(s.node); node == nil || node.KeyId != s.keyID || node.Session != s.number {
+		node := view.Node(s.node)
+		if node == nil || node.KeyId != s.keyID || node.Session != s.number {
 			return errSessionOver
 		}
 		if now := t.addresses.Load(); now != servers {
@@ -136,11 +158,16 @@ func (t *term) instruct(ctx context.Context, s *session, stream api.ClusterSessi
 		if now := view.Node(s.node).Facts.Capacity; now != capacity {
 			capacity, w.orders.Capacity, beat = now, now, true
 		}
-		if beat || len(stale) > 0 {
-			if err := w.write(view, stale, whole); err != nil {
+		if renewal != nil && node.NewestTerms() != terms {
+			terms = node.NewestTerms()
+			renewal.Terms = terms
+		}
+		if beat || len(stale) > 0 || renewal != nil {
+			if err := w.write(view, stale, whole, renewal); err != nil {
 				return err
 			}
-			heartbeat.Reset(api.HeartbeatInterval)
+			// The answer to the next pulse usually comes first.
+			heartbeat.Reset(api.HeartbeatInterval * 5 / 4)
 		}
 		select {
 		case <-s.due:
@@ -151,7 +178,7 @@ func (t *term) instruct(ctx context.Context, s *session, stream api.ClusterSessi
 			return errSessionOver
 		}
 		// The marks are taken first, so the view is at least as new as each of them.
-		stale = s.takeStale()
+		renewal, stale = s.renewal.Swap(nil), s.takeStale()
 		view = t.replica.view()
 	}
 }
@@ -165,7 +192,7 @@ type ordersWriter struct {
 	orders *api.Orders
 }
 
-func (w *ordersWriter) write(view *fsm.View, placements []uint64, whole bool) error {
+func (w *ordersWriter) write(view *fsm.View, placements []uint64, whole bool, renewal *api.Renewal) error {
 	blobs, size := map[string]bool{}, 0
 	for _, placement := range placements {
 		a := view.Assignment(fsm.Notice{Node: w.node, Placement: placement})
@@ -189,7 +216,7 @@ func (w *ordersWriter) write(view *fsm.View, placements []uint64, whole bool) er
 			blobs, size = map[string]bool{}, 0
 		}
 	}
-	w.orders.Whole = whole
+	w.orders.Whole, w.orders.Renewal = whole, renewal
 	return w.flush()
 }
 

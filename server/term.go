@@ -26,6 +26,7 @@ type term struct {
 	proposer
 	number      uint64
 	presence    *presence
+	leases      *leases
 	watchers    watchers
 	interactive tethers
 	scheduleDue signal
@@ -64,6 +65,7 @@ func (s *server) followLeadership(ctx context.Context) error {
 
 func (s *server) lead(ctx context.Context) {
 	t := &term{server: s, number: s.raft.CurrentTerm(), scheduleDue: newSignal(), evictDue: newSignal()}
+	t.leases = newLeases()
 	t.proposer = proposer{s.raft, make(chan proposal, maxWaiting), ctx}
 	t.presence, t.interactive.added = newPresence(t.scheduleDue, s.log), newSignal()
 	var loops sync.WaitGroup
@@ -77,7 +79,7 @@ func (s *server) lead(ctx context.Context) {
 	s.term.Store(t)
 	defer s.term.Store(nil)
 	s.log.Info("leading", "term", t.number)
-	for _, loop := range []func(context.Context){t.schedule, t.evict, t.cancelUntethered} {
+	for _, loop := range []func(context.Context){t.schedule, t.evict, t.cancelUntethered, t.proveLeadership, t.reviewLeases} {
 		loops.Go(func() { loop(ctx) })
 	}
 	loops.Go(func() { _ = t.pruneServers(ctx) })

@@ -115,6 +115,19 @@ func bestFit[T any](choices []T, need int, size func(T) int) (best int) {
 	return best
 }
 
+// TakeThese takes all these threads or, if any is not free, none.
+func (c *Cores) TakeThese(threads []int) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if slices.ContainsFunc(threads, func(thread int) bool { return c.busy[thread] }) {
+		return false
+	}
+	for _, thread := range threads {
+		c.busy[thread] = true
+	}
+	return true
+}
+
 // Give returns what Take gave.
 func (c *Cores) Give(threads []int) {
 	c.mu.Lock()

@@ -22,8 +22,11 @@ type holder interface {
 	// spawn runs on a locked thread that is not the main one.
 	spawn(Fork) (int, error)
 	pids() []int
-	// freeze returns when the processes have halted, or after freezeTimeout.
-	freeze(frozen bool)
+	// freeze reports whether the processes have halted, for which it waits up to freezeTimeout.
+	freeze() bool
+	thaw()
+	// pin replaces the CPUs of a holder that was made with some.
+	pin(cpus []int) error
 	// kill reports whether the kernel has sent SIGKILL to all the processes.
 	kill() bool
 	// usage leaves zero what it cannot measure.
@@ -42,8 +45,9 @@ type Group struct {
 	tree   *Tree
 	holder holder
 	limits Limits
-	frozen bool
-	reaped Usage
+	// halted is set once a freeze has taken hold.
+	frozen, halted bool
+	reaped         Usage
 }
 
 // Spawn calls fork so that the process is in the group from its first instruction.
@@ -80,12 +84,22 @@ func (g *Group) Disown(pid int) {
 // PIDs lists the processes that are alive.
 func (g *Group) PIDs() []int { return g.holder.pids() }
 
-// SetFrozen halts the processes, or lets them run again.
-func (g *Group) SetFrozen(frozen bool) {
-	if g.frozen != frozen {
-		g.frozen = frozen
-		g.holder.freeze(frozen)
+// SetFrozen halts the processes, or lets them run again. Repeat a freeze until it reports that all have halted.
+func (g *Group) SetFrozen(frozen bool) (halted bool) {
+	if g.frozen && !frozen {
+		g.holder.thaw()
 	}
+	g.frozen, g.halted = frozen, frozen && (g.halted || g.holder.freeze())
+	return g.halted
+}
+
+// Pin moves a group that is pinned to other CPUs.
+func (g *Group) Pin(cpus []int) error {
+	err := g.holder.pin(cpus)
+	if err == nil {
+		g.limits.CPUs = cpus
+	}
+	return err
 }
 
 // Signal sends signals to every process. They are frozen meanwhile, so that none escapes by forking.
@@ -126,9 +140,13 @@ func (g *Group) Usage() Usage {
 func (g *Group) OutOfMemory() bool { return g.limits.MemBytes > 0 && g.holder.outOfMemory() }
 
 // waitUntil polls, because cgroup v1 announces neither freezing nor emptiness.
-func waitUntil(timeout time.Duration, done func() bool) {
+func waitUntil(timeout time.Duration, done func() bool) bool {
 	deadline := time.Now().Add(timeout)
-	for delay := 50 * time.Microsecond; !done() && time.Now().Before(deadline); delay *= 2 {
+	for delay := 50 * time.Microsecond; !done(); delay *= 2 {
+		if time.Now().After(deadline) {
+			return false
+		}
 		time.Sleep(delay)
 	}
+	return true
 }

@@ -3,6 +3,7 @@ package cgroup
 import (
 	"errors"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -105,30 +106,45 @@ func readNames(path string) []string {
 	return names
 }
 
+// statOf gives the fields that follow the name of a process or thread, the state first.
+func statOf(pid string) []string {
+	stat := read("/proc/"+pid, "stat")
+	return strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
+}
+
 // alive is false for a zombie, unless only its main thread has ended.
 func alive(pid string) bool {
 	const state, threads = 0, 17
-	stat := read("/proc/"+pid, "stat")
-	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
+	fields := statOf(pid)
 	return len(fields) > threads && (fields[state] != "Z" && fields[state] != "X" || fields[threads] > "1")
 }
 
-func (m *marked) freeze(frozen bool) {
-	if !frozen {
-		signalAll(m.pids(), unix.SIGCONT)
-		return
-	}
-	stopped := map[int]bool{}
-	waitUntil(freezeTimeout, func() bool {
-		before := len(stopped)
-		pids := m.pids()
+// freeze is done when a search finds only processes that had halted before it, so none can have forked unseen.
+func (m *marked) freeze() bool {
+	halted := map[int]bool{}
+	return waitUntil(freezeTimeout, func() bool {
+		pids := slices.DeleteFunc(m.pids(), func(pid int) bool { return halted[pid] })
 		signalAll(pids, unix.SIGSTOP)
 		for _, pid := range pids {
-			stopped[pid] = true
+			halted[pid] = hasHalted(pid)
 		}
-		return len(stopped) == before
+		return len(pids) == 0
 	})
 }
+
+// hasHalted is for a process that has been sent SIGSTOP. One that cannot be interrupted, such as
+// the parent of a stopped vfork, counts: it takes the signal before it runs any code of its own.
+func hasHalted(pid int) bool {
+	threads := strconv.Itoa(pid) + "/task/"
+	return !slices.ContainsFunc(readNames("/proc/"+threads), func(thread string) bool {
+		fields := statOf(threads + thread)
+		return len(fields) > 0 && (fields[0] == "R" || fields[0] == "S")
+	})
+}
+
+func (m *marked) thaw() { signalAll(m.pids(), unix.SIGCONT) }
+
+func (m *marked) pin([]int) error { return errors.ErrUnsupported }
 
 func (m *marked) kill() bool { return false }
 

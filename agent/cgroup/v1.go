@@ -83,8 +83,8 @@ func (t *Tree) makeBase(base v1Base, controller string) error {
 
 // v1Group is one cgroup in each hierarchy that its job needs.
 type v1Group struct {
-	joined                   []v1Base
-	freezer, cpuacct, memory string
+	joined                           []v1Base
+	freezer, cpuacct, memory, cpuset string
 	// cpuBefore is what earlier jobs used.
 	cpuBefore uint64
 }
@@ -119,8 +119,8 @@ func makeV1(bases map[string]v1Base, serial uint64, limits Limits) (_ holder, er
 		// A parent that holds its processes at its limit passes that on.
 		_ = write(g.memory, "memory.oom_control", "0")
 	}
-	if dir := join("cpuset", len(limits.CPUs) > 0); dir != "" {
-		check(write(dir, "cpuset.cpus", formatList(limits.CPUs)))
+	if g.cpuset = join("cpuset", len(limits.CPUs) > 0); g.cpuset != "" {
+		check(g.pin(limits.CPUs))
 	}
 	if dir := join("devices", len(limits.Hidden) > 0); dir != "" {
 		for _, device := range limits.Hidden {
@@ -153,16 +153,16 @@ func (g *v1Group) spawn(fork Fork) (int, error) {
 
 func (g *v1Group) pids() []int { return listProcesses(g.freezer) }
 
-func (g *v1Group) freeze(frozen bool) {
-	if !frozen {
-		_ = write(g.freezer, "freezer.state", "THAWED")
-		return
-	}
-	waitUntil(freezeTimeout, func() bool {
+func (g *v1Group) freeze() bool {
+	return waitUntil(freezeTimeout, func() bool {
 		// Each write tries again those that were busy.
-		return write(g.freezer, "freezer.state", "FROZEN") != nil || read(g.freezer, "freezer.state") == "FROZEN\n"
+		return write(g.freezer, "freezer.state", "FROZEN") == nil && read(g.freezer, "freezer.state") == "FROZEN\n"
 	})
 }
+
+func (g *v1Group) thaw() { _ = write(g.freezer, "freezer.state", "THAWED") }
+
+func (g *v1Group) pin(cpus []int) error { return write(g.cpuset, "cpuset.cpus", formatList(cpus)) }
 
 func (g *v1Group) kill() bool { return false }
 

@@ -89,7 +89,7 @@ func (g *v2Group) create(t *Tree, limits Limits) (err error) {
 		}
 	}
 	if t.CanPin && len(limits.CPUs) > 0 {
-		if err := write(g.dir, "cpuset.cpus", formatList(limits.CPUs)); err != nil {
+		if err := g.pin(limits.CPUs); err != nil {
 			return err
 		}
 	}
@@ -105,13 +105,14 @@ func (g *v2Group) spawn(fork Fork) (int, error) {
 
 func (g *v2Group) pids() []int { return listProcesses(g.dir) }
 
-func (g *v2Group) freeze(frozen bool) {
-	if !frozen {
-		_ = write(g.dir, "cgroup.freeze", "0")
-	} else if write(g.dir, "cgroup.freeze", "1") == nil {
+func (g *v2Group) freeze() bool {
+	return write(g.dir, "cgroup.freeze", "1") == nil &&
 		waitUntil(freezeTimeout, func() bool { return readKey(g.dir, "cgroup.events", "frozen ") == 1 })
-	}
 }
+
+func (g *v2Group) thaw() { _ = write(g.dir, "cgroup.freeze", "0") }
+
+func (g *v2Group) pin(cpus []int) error { return write(g.dir, "cpuset.cpus", formatList(cpus)) }
 
 func (g *v2Group) kill() bool { return write(g.dir, "cgroup.kill", "1") == nil }
 

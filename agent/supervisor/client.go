@@ -36,11 +36,12 @@ type Client struct {
 	pending  []*api.PartState
 	calls    map[uint64]chan taskReply
 	lastCall uint64
+	terms    *api.LeaseTerms
 }
 
 func newClient(l *link, greeting *api.SupervisorGreeting) *Client {
 	c := &Client{
-		link: l, greeting: greeting,
+		link: l, greeting: greeting, terms: greeting.Terms,
 		updates: make(chan []*api.PartState),
 		changed: make(chan struct{}, 1),
 		gone:    make(chan struct{}),
@@ -100,9 +101,9 @@ func (c *Client) Abort(placement uint64, outcome *api.Outcome) {
 	c.link.send(&api.SupervisorOrder{Placement: placement, Order: &api.SupervisorOrder_Stop{Stop: &api.StopOrder{Outcome: outcome}}})
 }
 
-// Signal takes Run.Signals and Run.SignalCount, and sends those that are new to every process of the part.
-func (c *Client) Signal(placement uint64, signals []uint32, count uint32) {
-	c.link.send(&api.SupervisorOrder{Placement: placement, Order: &api.SupervisorOrder_Signal{Signal: &api.SignalOrder{Signals: signals, Count: count}}})
+// Signal sends the order's new signals to every process of the part, once it has started and is not frozen.
+func (c *Client) Signal(placement uint64, order *api.SignalOrder) {
+	c.link.send(&api.SupervisorOrder{Placement: placement, Order: &api.SupervisorOrder_Signal{Signal: order}})
 }
 
 // SetWalltime replaces the limit of a launched part, still counted from its start. Zero is unlimited.
@@ -114,6 +115,18 @@ func (c *Client) SetWalltime(placement uint64, limit time.Duration) {
 // their cores and reports the part frozen with that number. Zero resumes the part.
 func (c *Client) Suspend(placement uint64, suspension uint32) {
 	c.link.send(&api.SupervisorOrder{Placement: placement, Order: &api.SupervisorOrder_Suspension{Suspension: suspension}})
+}
+
+// Renew extends the node's lease. While that has lapsed every part is frozen, and none starts.
+func (c *Client) Renew(renewal *api.Renewal) {
+	c.link.send(&api.SupervisorOrder{Order: &api.SupervisorOrder_Renewal{Renewal: renewal}})
+}
+
+// Terms is the terms of the lease that the supervisor is known to hold, or nil.
+func (c *Client) Terms() *api.LeaseTerms {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.terms
 }
 
 // SetNote replaces the agent's note on a part, ended or not. The note is on disk
@@ -152,6 +165,8 @@ func (c *Client) receive() {
 		} else if part := event.GetPart(); part != nil {
 			c.pending = append(c.pending, part)
 			nudge(c.changed)
+		} else if terms := event.GetTerms(); terms != nil {
+			c.terms = terms
 		}
 		c.mu.Unlock()
 	}

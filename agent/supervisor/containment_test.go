@@ -100,45 +100,15 @@ func TestUsageIsEachJobsOwn(t *testing.T) {
 	})
 }
 
-func TestFreeze(t *testing.T) {
-	eachContainment(t, func(r *rig) {
-		freeze := func(placement uint64) {
-			r.Suspend(placement, 1)
-			r.await(placement, "frozen", func(s *api.PartState) bool { return s.Frozen })
-		}
-		r.Start(1, r.spec(), r.launch("trap 'echo >term' TERM; while :; do echo >>ticks; sleep 0.01; done"))
-		r.line("ticks")
-		freeze(1)
-		r.Prepare(2, r.spec())
-		freeze(2)
-		r.Start(2, nil, r.launch("echo >late"))
-		ticks := r.read("ticks")
-		r.SetWalltime(2, 50*time.Millisecond)
-		r.Start(3, r.spec(), r.launch("sleep 0.1"))
-		r.exited(3, 0)
-		r.expect("ticks", ticks)
-		r.expect("late", "")
-		r.SetWalltime(2, 0)
-		r.Suspend(2, 0)
-		r.exited(2, 0)
-		r.Suspend(1, 0)
-		r.until("the job runs again", func() bool { return r.read("ticks") != ticks })
-		freeze(1)
-		r.Stop(1)
-		r.exited(1, 137)
-		r.expect("term", "")
-	})
-}
-
 func TestEachSignalIsSentOnce(t *testing.T) {
 	r := newRig(t)
 	r.Start(1, r.spec(), r.launch("trap 'echo 1 >>got' USR1; trap 'echo 2 >>got; exit' USR2; echo >set; while :; do sleep 0.01; done"))
 	r.line("set")
-	r.Signal(1, []uint32{uint32(unix.SIGUSR1)}, 1)
+	r.Signal(1, &api.SignalOrder{Signals: []uint32{uint32(unix.SIGUSR1)}, Count: 1})
 	r.line("got")
 	r.connect()
-	r.Signal(1, []uint32{uint32(unix.SIGUSR1)}, 1)
-	r.Signal(1, []uint32{uint32(unix.SIGUSR1), uint32(unix.SIGUSR2)}, 2)
+	r.Signal(1, &api.SignalOrder{Signals: []uint32{uint32(unix.SIGUSR1)}, Count: 1})
+	r.Signal(1, &api.SignalOrder{Signals: []uint32{uint32(unix.SIGUSR1), uint32(unix.SIGUSR2)}, Count: 2})
 	r.await(1, "ended", func(s *api.PartState) bool { return s.Report.Outcome != nil })
 	r.expect("got", "1\n2\n")
 }

@@ -36,6 +36,14 @@ type ending struct {
 	outcome *api.Outcome
 }
 
+// hurry leaves out SIGTERM and its grace. The job may be running elsewhere by now,
+// or another on its cores, so this attempt must not run another instruction.
+func (e *ending) hurry() {
+	if now := time.Now(); e.killAt.IsZero() || e.killAt.After(now) {
+		e.termAt, e.killAt = time.Time{}, now
+	}
+}
+
 // walltime is a clock that stands still while its part is frozen.
 type walltime struct {
 	limit, before time.Duration
@@ -95,12 +103,12 @@ func (p *part) end(verdict *api.Outcome, linger time.Duration) {
 	if !p.live() {
 		return
 	}
-	stopTimers(p.walltime.timer, p.memoryCheck)
+	stopTimers(p.walltime.timer, p.memoryCheck, p.freeze.poll)
 	p.ending = &ending{verdict: verdict, termAt: time.Now().Add(linger)}
 	if p.state.Frozen {
-		// The job may be running elsewhere by now, so this attempt must not run another instruction.
-		p.ending.termAt, p.ending.killAt = time.Time{}, time.Now()
+		p.ending.hurry()
 	}
+	p.runDeferred()
 	p.settle()
 }
 
@@ -141,7 +149,7 @@ func (p *part) settle() {
 
 func (p *part) outcome() *api.Outcome {
 	verdict := p.ending.verdict
-	o := &api.Outcome{Ending: api.Ending_ENDING_STOPPED, EndedAtNs: time.Now().UnixNano()}
+	o := &api.Outcome{Ending: api.Ending_ENDING_STOPPED, EndedAtNs: time.Now().UnixNano(), Undisturbed: !p.disturbed}
 	started := p.state.Report.StartedAtNs != 0
 	if started {
 		o.Ending = api.Ending_ENDING_EXITED
@@ -152,6 +160,7 @@ func (p *part) outcome() *api.Outcome {
 	if verdict != nil {
 		o.Ending, o.Message, o.Notes = verdict.Ending, verdict.Message, slices.Clone(verdict.Notes)
 	}
+	o.Notes = append(o.Notes, p.freeze.notes(p.s.node.Load().Host)...)
 	if o.Ending == api.Ending_ENDING_WALLTIME && !started {
 		o.Ending = api.Ending_ENDING_START_FAILED
 		o.Message = fmt.Sprintf("entering %s and opening the output took all of the job's walltime", p.script.program.Dir)
@@ -221,7 +230,7 @@ func (p *part) finish() {
 			p.removeTmp()
 		}
 	}
-	p.s.cores.Give(p.pinned)
+	p.lendCores()
 	for _, path := range p.files {
 		_ = unix.Unlink(path)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -138,6 +139,7 @@ func openSupervisor(home *os.File, hello *api.SupervisorHello) (*supervisor, err
 		home: home, journal: j, scratch: scratch, tree: tree, cores: cores, children: newChildren(),
 		parts: map[uint64]*part{}, changed: make(chan struct{}, 1),
 	}
+	s.leaseTimer = time.AfterFunc(math.MaxInt64, s.checkLease)
 	for _, state := range states {
 		s.addPart(state.Report.Placement, state)
 	}

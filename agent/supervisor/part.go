@@ -46,8 +46,11 @@ type part struct {
 	// note is the agent's latest, which is in state only once it is on disk.
 	note        []byte
 	signalCount uint32
-	// heldSignals wait for the script to start.
+	// heldSignals wait for the script to start, and for a thaw.
 	heldSignals []unix.Signal
+	// disturbed means that a stop, or the signal to checkpoint, came while the part had processes.
+	disturbed   bool
+	freeze      freeze
 	walltime    walltime
 	memoryCheck *time.Timer
 }
@@ -60,6 +63,9 @@ func (s *supervisor) addPart(placement uint64, ended *api.PartState) *part {
 	} else {
 		p.alive = true
 		s.working++
+		if s.lapsed {
+			p.setLapsed(true)
+		}
 	}
 	s.parts[placement] = p
 	return p
@@ -68,8 +74,8 @@ func (s *supervisor) addPart(placement uint64, ended *api.PartState) *part {
 func copyState(state *api.PartState) *api.PartState {
 	r := state.Report
 	return &api.PartState{
-		Report: &api.Report{Placement: r.Placement, Ready: r.Ready, StartedAtNs: r.StartedAtNs, Output: r.Output, Error: r.Error, Outcome: r.Outcome},
-		Note:   state.Note, Launched: state.Launched, Frozen: state.Frozen, Stuck: state.Stuck,
+		Report: &api.Report{Placement: r.Placement, Ready: r.Ready, StartedAtNs: r.StartedAtNs, Output: r.Output, Error: r.Error, Outcome: r.Outcome, Frozen: r.Frozen},
+		Note:   state.Note, Launched: state.Launched, Frozen: state.Frozen, Stuck: state.Stuck, Suspension: state.Suspension,
 	}
 }
 
@@ -128,6 +134,7 @@ func (p *part) obey(order *api.SupervisorOrder, from *link) {
 	case *api.SupervisorOrder_Start:
 		p.start(o.Start.Spec, o.Start.Launch)
 	case *api.SupervisorOrder_Stop:
+		p.disturb()
 		p.stop(o.Stop.Outcome)
 	case *api.SupervisorOrder_Signal:
 		p.signal(o.Signal)
@@ -135,7 +142,7 @@ func (p *part) obey(order *api.SupervisorOrder, from *link) {
 		p.walltime.limit = time.Duration(o.WalltimeNs)
 		p.watchWalltime()
 	case *api.SupervisorOrder_Suspension:
-		p.setFrozen(o.Suspension != 0)
+		p.suspend(o.Suspension)
 	case *api.SupervisorOrder_Note:
 		p.note = o.Note
 		p.saveNote()
@@ -299,34 +306,27 @@ func (p *part) signal(order *api.SignalOrder) {
 		return
 	}
 	fresh := min(int(order.Count-p.signalCount), len(order.Signals))
-	p.signalCount = order.Count
+	if p.signalCount = order.Count; order.Checkpoint {
+		p.disturb()
+	}
 	for _, signal := range order.Signals[len(order.Signals)-fresh:] {
 		p.heldSignals = append(p.heldSignals, unix.Signal(signal))
 	}
-	if p.script == nil || p.state.Report.StartedAtNs != 0 {
-		p.sendSignals()
-	}
+	p.sendSignals()
+}
+
+func (p *part) disturb() {
+	p.disturbed = p.disturbed || p.live() && (p.processes > 0 || p.tasks != nil && len(p.group.PIDs()) > 0 || p.script != nil && p.script.exit == nil)
 }
 
 func (p *part) sendSignals() {
+	if p.state.Frozen || p.script != nil && p.state.Report.StartedAtNs == 0 {
+		return
+	}
 	if len(p.heldSignals) > 0 && p.group != nil {
 		p.group.Signal(p.heldSignals...)
 	}
 	p.heldSignals = nil
-}
-
-func (p *part) setFrozen(frozen bool) {
-	if !p.live() || p.state.Frozen == frozen {
-		return
-	}
-	p.group.SetFrozen(frozen)
-	p.state.Frozen = frozen
-	p.publish(copyState(p.state))
-	p.walltime.setRunning(!frozen && p.script != nil)
-	if !frozen && p.script != nil && p.script.due {
-		p.runScript()
-	}
-	p.watchWalltime()
 }
 
 func (p *part) saveNote() {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/batchd/batchd/agent/cgroup"
 	"github.com/batchd/batchd/api"
+	"github.com/batchd/batchd/api/lease"
 )
 
 const helloTimeout = 5 * time.Second
@@ -34,6 +35,10 @@ type supervisor struct {
 	parts map[uint64]*part
 	// working counts the parts that are alive, and the goroutines that run parts' steps.
 	working int
+	// lapsed is what the parts have been told of the lease.
+	lease      lease.Lease
+	lapsed     bool
+	leaseTimer *time.Timer
 }
 
 type arrival struct {
@@ -89,6 +94,8 @@ func (s *supervisor) serve(listener net.Listener, first arrival, terminated <-ch
 			}
 			s.loseAll("the node's supervisor was told to end")
 		case <-check.C:
+			// A timer does not count the time that the machine sleeps.
+			s.checkLease()
 			var stat unix.Stat_t
 			if reading == nil && unix.Fstat(homeFD, &stat) == nil && stat.Nlink == 0 {
 				// No agent can ever reach these jobs again.
@@ -130,6 +137,7 @@ func (s *supervisor) attach(a arrival) <-chan struct{} {
 		Format: api.Format, Pid: int32(os.Getpid()), Containment: string(s.tree.Kind), Scratch: s.scratch.path, Warnings: s.warnings(a.hello),
 	}
 	s.mu.Lock()
+	greeting.Terms = s.lease.Terms
 	for _, p := range s.parts {
 		if p.published != nil {
 			greeting.Parts = append(greeting.Parts, p.published)
@@ -170,6 +178,14 @@ func (s *supervisor) dispatch(order *api.SupervisorOrder, from *link) {
 		node.Cpus, node.Gpus = capacity.Cpus, capacity.Gpus
 		s.node.Store(node)
 		return
+	}
+	if renewal := order.GetRenewal(); renewal != nil {
+		s.renew(renewal)
+		return
+	}
+	if order.GetStart() != nil {
+		// A process that was itself held up may come here before the lease's timer does.
+		s.judgeLease()
 	}
 	p := s.parts[order.Placement]
 	if p == nil && (order.GetStart() != nil || order.GetStop() != nil) {

@@ -42,6 +42,12 @@ func (p *part) obeyTask(order *api.TaskOrder, c call) {
 		c.reply(&api.TaskReply{Ids: p.openTasks()})
 		return
 	}
+	// A job's nodes freeze and thaw at slightly different times, so a start must wait and not fail.
+	// Without a freezer, SIGCONT would let a task run.
+	if p.state.Frozen && p.live() && (order.GetStart() != nil || order.GetSignal() == uint32(unix.SIGCONT)) {
+		p.freeze.deferred = append(p.freeze.deferred, func() { p.obeyTask(order, c) })
+		return
+	}
 	if program := order.GetStart(); program != nil && p.tasks[order.Id] == nil {
 		if err := p.startProgram(order.Id, program); err != nil {
 			c.fail(err.Error())
@@ -83,8 +89,6 @@ func (p *part) startProgram(id string, program *api.Program) error {
 	switch {
 	case !p.live():
 		return errors.New("the job has ended on this node")
-	case p.state.Frozen:
-		return errors.New("the job is frozen on this node")
 	case len(program.Args) == 0:
 		return errors.New("the task has no command")
 	case id == ScriptTask:

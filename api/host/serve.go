@@ -48,7 +48,7 @@ func (d *Daemon) Serve(ctx context.Context, routes Routes) error {
 	group, ctx := errgroup.WithContext(ctx)
 	serve := func(server *http.Server, listener net.Listener) {
 		server.BaseContext = func(net.Listener) context.Context { return ctx }
-		server.ReadHeaderTimeout, server.HTTP2 = headerTimeout, http2Config()
+		server.ReadHeaderTimeout = headerTimeout
 		server.ErrorLog = log.New(connectionLog{d.Log}, "", 0)
 		context.AfterFunc(ctx, func() { _ = server.Close() })
 		group.Go(func() error {
@@ -59,7 +59,7 @@ func (d *Daemon) Serve(ctx context.Context, routes Routes) error {
 		})
 	}
 
-	network := &http.Server{Handler: authenticated(mux), ConnContext: withConnection, Protocols: new(http.Protocols)}
+	network := &http.Server{Handler: authenticated(mux), ConnContext: withConnection, HTTP2: http2Config(), Protocols: new(http.Protocols)}
 	network.Protocols.SetHTTP2(true)
 	network.TLSNextProto = map[string]func(*http.Server, *tls.Conn, http.Handler){}
 	protocols := []string{"h2"}
@@ -72,6 +72,9 @@ func (d *Daemon) Serve(ctx context.Context, routes Routes) error {
 
 	if d.socket != nil {
 		local := &http.Server{Handler: &gateway{d, routes, mux}, ConnContext: withPeerUID, Protocols: new(http.Protocols)}
+		// The kernel tells when a local client is gone. One that merely does not answer may be a suspended job's.
+		local.HTTP2 = http2Config()
+		local.HTTP2.SendPingTimeout = 0
 		local.Protocols.SetHTTP1(true)
 		local.Protocols.SetUnencryptedHTTP2(true)
 		serve(local, d.socket)

@@ -169,7 +169,7 @@ func runTime(job *api.Job, now time.Time) string {
 		now = time.Unix(0, job.EndedAtNs)
 	}
 	// Time spent suspended does not count, as it does not against the walltime.
-	if frozen := job.Run.GetSuspendedAtNs(); frozen != 0 && job.State == api.Suspended {
+	if frozen := job.Run.GetSuspendedAtNs(); frozen != 0 {
 		now = time.Unix(0, frozen)
 	}
 	elapsed, precision := max(now.Sub(time.Unix(0, job.StartedAtNs+job.Run.GetSuspendedNs())), 0), time.Second

@@ -37,7 +37,7 @@ func newDraft(text string) *draft {
 	return &draft{
 		Policy: &api.Policy{
 			Text: text, MaxQueuedPerUser: 1_000_000,
-			KeepCompletedSeconds: 300,
+			KeepCompletedSeconds: 300, LostAfterSeconds: 300,
 			Weights: &api.Weights{
 				Queue: 1000, Qos: 1000, User: 1000, Group: 1000, Account: 1000,
 				Slowdown: 10, Target: 1,
@@ -71,7 +71,6 @@ func Review(text string) (_ *api.Policy, warnings []string, err error) {
 			return nil, nil, err
 		}
 	}
-	d.warnOf("lost_after", "has no effect: this batchd does not use it")
 	return d.Policy, d.warnings, nil
 }
 

@@ -25,7 +25,7 @@ func (d *draft) keys() []key {
 		{"allow_root", boolean(&d.AllowRoot)},
 		{"max_queued_per_user", integer(&d.MaxQueuedPerUser, 1, math.MaxUint32)},
 		{"time_zone", text(&d.TimeZone, readable(units.LoadZone))},
-		{"lost_after", seconds(new(int64))},
+		{"lost_after", lostAfter(&d.LostAfterSeconds)},
 		{"dialect", choice(&d.Dialect)},
 		{"keep_completed", secondsFrom(&d.KeepCompletedSeconds, 0, "zero")},
 		{"priority", table(&d.Weights, weightKeys)},

@@ -19,6 +19,7 @@ operators = ["alice", "bob"]
 admin_hosts = ["login1"]
 allow_root = true
 max_queued_per_user = 5_000
+lost_after = "90s"
 
 [queue.normal]
 priority = -250
@@ -35,7 +36,7 @@ cpus = 16
 
 func TestParseReadsAFileHoweverItWasSaved(t *testing.T) {
 	want := &api.Policy{
-		DefaultQueue: "normal", Operators: []string{"alice", "bob"}, AdminHosts: []string{"login1"}, AllowRoot: true, MaxQueuedPerUser: 5000, KeepCompletedSeconds: 300,
+		DefaultQueue: "normal", Operators: []string{"alice", "bob"}, AdminHosts: []string{"login1"}, AllowRoot: true, MaxQueuedPerUser: 5000, KeepCompletedSeconds: 300, LostAfterSeconds: 90,
 		Queues: []*api.Queue{
 			{Name: "gpu", Defaults: &api.Bounds{Gpus: new(uint32(1))}, Max: &api.Bounds{Cpus: 16}},
 			{
@@ -84,6 +85,19 @@ func TestParseChoosesTheDefaultQueue(t *testing.T) {
 		got, err := Parse(text)
 		if err != nil || got.DefaultQueue != want || got.MaxQueuedPerUser != 1_000_000 || got.Queues[len(got.Queues)-1].Name != want {
 			t.Errorf("%q: got %v, %v, want the default queue %s", text, got, err, want)
+		}
+	}
+}
+
+func TestParseReadsLostAfter(t *testing.T) {
+	for text, want := range map[string]int64{"": 300, "lost_after = 'Never'": 0, "lost_after = '5s'": 5} {
+		if got, warnings, err := Review(text); err != nil || got.LostAfterSeconds != want || len(warnings) > 0 {
+			t.Errorf("%q: got %v, %q, %v, want %d", text, got, warnings, err, want)
+		}
+	}
+	for _, value := range []string{"'4s'", "300", "'soon'", "false"} {
+		if _, err := Parse("lost_after = " + value); err == nil || !strings.Contains(err.Error(), `5s or more, such as "5m", or "never"`) {
+			t.Errorf("%s: got %v", value, err)
 		}
 	}
 }

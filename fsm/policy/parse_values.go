@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/batchd/batchd/api"
+	"github.com/batchd/batchd/api/lease"
 	"github.com/batchd/batchd/api/units"
 )
 
@@ -198,6 +199,17 @@ func secondsFrom(to *int64, least time.Duration, word string) setting {
 			return fmt.Errorf(`write a duration of %s or more, such as "90m", "7d" or "48:00:00", or leave the key out`, word)
 		}
 		*to = int64(duration / time.Second)
+		return nil
+	}}
+}
+
+func lostAfter(to *int64) setting {
+	return setting{read: func(n *unstable.Node) error {
+		if n.Kind == unstable.String && strings.EqualFold(string(n.Data), "never") {
+			*to = 0
+		} else if seconds(to).read(n) != nil || *to < int64(lease.MinLostAfter/time.Second) {
+			return fmt.Errorf(`write a duration of %v or more, such as "5m", or "never"`, lease.MinLostAfter)
+		}
 		return nil
 	}}
 }
