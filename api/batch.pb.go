@@ -1975,7 +1975,9 @@ type NodeStatus struct {
 	// The CPUs that each of jobs holds.
 	JobCpus []uint32 `protobuf:"varint,9,rep,packed,name=job_cpus,json=jobCpus" json:"job_cpus,omitempty"`
 	// Why it was drained, whatever its state. Empty if it is not.
-	Drained       string `protobuf:"bytes,10,opt,name=drained" json:"drained,omitempty"`
+	Drained string `protobuf:"bytes,10,opt,name=drained" json:"drained,omitempty"`
+	// Those that the node has acknowledged.
+	Witnesses     []string `protobuf:"bytes,11,rep,name=witnesses" json:"witnesses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2078,6 +2080,13 @@ func (x *NodeStatus) GetDrained() string {
 		return x.Drained
 	}
 	return ""
+}
+
+func (x *NodeStatus) GetWitnesses() []string {
+	if x != nil {
+		return x.Witnesses
+	}
+	return nil
 }
 
 type ListNodesResponse struct {
@@ -3300,7 +3309,7 @@ const file_batch_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"\x1b\n" +
 	"\x19DeleteReservationResponse\"\x12\n" +
-	"\x10ListNodesRequest\"\xb6\x02\n" +
+	"\x10ListNodesRequest\"\xd4\x02\n" +
 	"\n" +
 	"NodeStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
@@ -3313,7 +3322,8 @@ const file_batch_proto_rawDesc = "" +
 	"\x04jobs\x18\b \x03(\v2\x11.batchd.v1.JobRefR\x04jobs\x12\x19\n" +
 	"\bjob_cpus\x18\t \x03(\rR\ajobCpus\x12\x18\n" +
 	"\adrained\x18\n" +
-	" \x01(\tR\adrained\"@\n" +
+	" \x01(\tR\adrained\x12\x1c\n" +
+	"\twitnesses\x18\v \x03(\tR\twitnesses\"@\n" +
 	"\x11ListNodesResponse\x12+\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x15.batchd.v1.NodeStatusR\x05nodes\"\x84\x01\n" +
 	"\x13ControlNodesRequest\x12\x10\n" +

@@ -45,6 +45,9 @@ func (b batchService) ListNodes(ctx context.Context, _ *api.ListNodesRequest) (*
 			status.Jobs, status.JobCpus = append(status.Jobs, h.Job), append(status.JobCpus, h.Part.Cpus)
 			status.GpusUsed += uint32(len(h.Part.Gpus))
 		}
+		for _, witness := range node.Terms.GetWitnesses() {
+			status.Witnesses = append(status.Witnesses, witness.Name)
+		}
 		remarks := []string{reason, skewText(t.presence.skew(node.Name))}
 		if state == sched.Suspect && len(status.Jobs) > 0 {
 			remarks = append(remarks, t.leases.outlook(node))

@@ -29,6 +29,7 @@ type nodeJSON struct {
 	Containment  string   `json:"containment"`
 	Address      string   `json:"address"`
 	Version      string   `json:"version"`
+	Witnesses    []string `json:"witnesses"`
 }
 
 func newNodeJSON(node *api.NodeStatus) nodeJSON {
@@ -43,7 +44,7 @@ func newNodeJSON(node *api.NodeStatus) nodeJSON {
 		MemBytes: capacity.GetMemBytes(), MemBytesUsed: node.MemBytesUsed,
 		GPUs: capacity.GetGpus(), GPUsUsed: node.GpusUsed,
 		Features: orEmpty(capacity.GetFeatures()), Jobs: jobs,
-		Containment: facts.GetContainment(), Address: facts.GetAddress(), Version: facts.GetVersion(),
+		Containment: facts.GetContainment(), Address: facts.GetAddress(), Version: facts.GetVersion(), Witnesses: orEmpty(node.Witnesses),
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // makeBridge makes the switch between the hosts. It lives in a namespace of its own, so nothing leads to the machine's network.
@@ -58,5 +59,31 @@ func (c *Cluster) inside(holder int, script string) {
 	cmd.Env = append(os.Environ(), c.environment(c.Admin.Account)...)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		c.t.Fatalf("%s: %v\n%s", script, err, out)
+	}
+}
+
+// Split drops every packet between these daemons' hosts and all others, until Heal. It needs Options.Hosts and nft.
+func (c *Cluster) Split(side ...*Daemon) {
+	c.t.Helper()
+	var near []string
+	for _, d := range side {
+		ip, _, _ := strings.Cut(d.Address, ":")
+		near = append(near, ip)
+	}
+	// Dropping what arrives, on both sides, gives no sender an error.
+	for _, d := range c.daemons {
+		from := "{ " + strings.Join(near, ", ") + " }"
+		if slices.Contains(side, d) {
+			from = "!= " + from
+		}
+		c.inside(d.host, fmt.Sprintf("nft 'table ip split { chain in { type filter hook input priority 0; iifname eth0 ip saddr %s drop; }; }'", from))
+	}
+}
+
+// Heal undoes every Split.
+func (c *Cluster) Heal() {
+	c.t.Helper()
+	for _, d := range c.daemons {
+		c.inside(d.host, "nft flush ruleset")
 	}
 }
