@@ -167,6 +167,9 @@ func (l *Ledger) Usage(pol *api.Policy, nowNs int64) (cpu, gpu float64) {
 	return towards(l.cpuSeconds, l.CPUs), towards(l.gpuSeconds, l.GPUs)
 }
 
+// Active reports whether the party has unfinished jobs.
+func (l *Ledger) Active() bool { return l.load != load{} }
+
 var noLedger Ledger
 
 // Ledger is the party's ledger, which is empty if it has had no job.
@@ -186,9 +189,9 @@ func (m *Machine) changeLedger(party Party, edit func(*Ledger)) {
 	v := &m.state
 	ledger := *v.Ledger(party)
 	ledger.Party = party
-	was := ledger.load != load{}
+	was := ledger.Active()
 	edit(&ledger)
-	is := ledger.load != load{}
+	is := ledger.Active()
 	if !is && !party.Kind.HasShare() {
 		v.ledgers.delete(party)
 		return

@@ -134,6 +134,9 @@ func (v *View) Node(name string) *Node { return v.nodes.get(name) }
 // Nodes yields the nodes by name.
 func (v *View) Nodes() iter.Seq[*Node] { return v.nodes.values() }
 
+// NodeCount is the number of nodes.
+func (v *View) NodeCount() int { return v.nodes.len() }
+
 // Holdings yields what placements hold on a node.
 func (v *View) Holdings(node string) iter.Seq[*api.Holding] {
 	return v.holdings.while(Notice{Node: node}, func(key Notice) bool { return key.Node == node })

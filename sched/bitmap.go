@@ -1,8 +1,11 @@
 package sched
 
-import "math/bits"
+import (
+	"math/bits"
+	"slices"
+)
 
-// bitmap is a set of positions in a pool.
+// bitmap is a set of nodes, by their position in the cluster. Once shared it is not changed.
 type bitmap []uint64
 
 func newBitmap(size int) bitmap { return make(bitmap, (size+63)/64) }
@@ -11,10 +14,27 @@ func (b bitmap) set(i int)      { b[i/64] |= 1 << (i % 64) }
 func (b bitmap) clear(i int)    { b[i/64] &^= 1 << (i % 64) }
 func (b bitmap) has(i int) bool { return b[i/64]&(1<<(i%64)) != 0 }
 
-func (b bitmap) intersect(other bitmap) {
+func (b bitmap) and(other bitmap) bitmap {
+	b = slices.Clone(b)
 	for w := range b {
 		b[w] &= other[w]
 	}
+	return b
+}
+
+func (b bitmap) andNot(other bitmap) bitmap {
+	b = slices.Clone(b)
+	for w := range b {
+		b[w] &^= other[w]
+	}
+	return b
+}
+
+func (b bitmap) countShared(other bitmap) (n int) {
+	for w := range b {
+		n += bits.OnesCount64(b[w] & other[w])
+	}
+	return n
 }
 
 // eachShared calls yield for the positions in both sets, and reports whether it got to the end.
@@ -28,3 +48,5 @@ func (b bitmap) eachShared(other bitmap, yield func(int) bool) bool {
 	}
 	return true
 }
+
+func (b bitmap) each(yield func(int) bool) { b.eachShared(b, yield) }

@@ -1,7 +1,6 @@
 package sched
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -9,15 +8,23 @@ import (
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/units"
 	"github.com/batchd/batchd/fsm"
+	"github.com/batchd/batchd/fsm/policy"
 )
 
 // Explainer says why jobs wait, by asking the code that places them. It works once for each shape.
 type Explainer struct {
-	view       *fsm.View
-	health     Health
-	now        time.Time
-	live, idle *pool
-	shapes     map[fsm.Shape]Why
+	view   *fsm.View
+	health Health
+	now    time.Time
+
+	// pass is made when first needed, and run only if the answer depends on other waiting jobs.
+	pass   *pass
+	ran    bool
+	shapes map[fsm.Shape]obstacle
+	// outcomes has what the pass did for a job or member, and under an array's ID, for its first.
+	outcomes map[api.JobID]outcome
+	// idle is all nodes without their jobs, and unheld those that take work, without the holds.
+	idle, unheld *pool
 }
 
 // Why is a stable reason code and the same in words.
@@ -25,7 +32,7 @@ type Why struct{ Reason, Detail string }
 
 // NewExplainer explains the jobs of one view.
 func NewExplainer(v *fsm.View, health Health, now time.Time) *Explainer {
-	return &Explainer{view: v, health: health, now: now, shapes: map[fsm.Shape]Why{}}
+	return &Explainer{view: v, health: health, now: now}
 }
 
 // Explain gives what a job, or an array's pending members, wait for. For any other it repeats the record.
@@ -44,17 +51,25 @@ func (e *Explainer) Explain(job *api.Job) Why {
 		return Why{api.ReasonBegin, fmt.Sprintf("may begin in %s", e.until(job.NotBeforeNs))}
 	case array.GetArray() != nil && fsm.Headroom(array) == 0:
 		return Why{api.ReasonLimit, fmt.Sprintf("the array runs at most %s at once", count(array.Spec.Array.Limit, "member"))}
+	case e.view.Paused != "":
+		return Why{api.ReasonPaused, "scheduling is paused: " + e.view.Paused}
+	case policy.Queue(e.view.Policy, job.Spec.Queue).GetStopped():
+		return Why{api.ReasonPaused, "queue " + job.Spec.Queue + " is stopped"}
+	case len(job.Claim) > 0:
+		return Why{api.ReasonResources, "room is being cleared for it on " + nodeNames(job.Claim)}
 	case len(job.StartFailures) > 0:
 		last := job.StartFailures[len(job.StartFailures)-1]
 		return Why{api.ReasonStartFailed, fmt.Sprintf("%s could not start it: %s; it will be tried again", last.Node, last.Message)}
 	}
-	shape := fsm.ShapeOf(job)
-	why, ok := e.shapes[shape]
-	if !ok {
-		why = e.room(job)
-		e.shapes[shape] = why
+	return e.inLine(job)
+}
+
+func nodeNames(parts []*api.Part) string {
+	var names []string
+	for _, part := range parts {
+		names = append(names, part.Node)
 	}
-	return why
+	return fmt.Sprintf("%.200s", units.FoldNames(names))
 }
 
 func (e *Explainer) until(ns int64) string {
@@ -63,6 +78,9 @@ func (e *Explainer) until(ns int64) string {
 
 // placed names a node that has gone silent under a job, since the job can do nothing until it is heard again.
 func (e *Explainer) placed(job *api.Job) Why {
+	if job.State == api.Suspended && !fsm.Stopping(job.Run) {
+		return Why{job.Reason, job.Detail}
+	}
 	var words []string
 	if job.Run.Stop != api.Stop_STOP_UNSPECIFIED {
 		words = append(words, "told to stop by "+job.Run.StoppedBy)
@@ -84,57 +102,4 @@ func (e *Explainer) dependencies(job *api.Job) string {
 		return "waiting for " + fsm.Awaited(edge)
 	}
 	return fmt.Sprintf("waiting for %s to be submitted before it", count(job.Awaited, "job"))
-}
-
-func (e *Explainer) room(job *api.Job) Why {
-	if e.live == nil {
-		e.live, e.idle = livePool(e.view, e.health, e.now), idlePool(e.view)
-	}
-	r := e.live.request(e.view.Policy, job)
-	if e.live.fit(r) != nil {
-		return Why{api.ReasonPriority, "there is room, and jobs are being started in priority order"}
-	}
-	if err := e.idle.feasible(e.view.Policy, job.Spec); errors.Is(err, ErrNoNodes) {
-		return Why{api.ReasonResources, err.Error()}
-	} else if err != nil {
-		return Why{api.ReasonResources, "the present nodes can never run it: " + err.Error()}
-	}
-	need, short, found := e.live.shortage(r)
-	if short == nil {
-		return Why{api.ReasonResources, "needs " + need + "; that is not free all at once"}
-	}
-	free := fmt.Sprintf("%d are free", found)
-	switch found {
-	case 0:
-		free = "none is free"
-	case 1:
-		free = "1 is free"
-	}
-	return Why{api.ReasonResources, "needs " + need + "; " + free + e.unavailable(job, r, short)}
-}
-
-// unavailable names the first nodes that would suit a chunk but take none of the user's work.
-func (e *Explainer) unavailable(job *api.Job, r *request, c *api.Chunk) string {
-	const named = 2
-	var text strings.Builder
-	n := 0
-	for _, node := range e.idle.nodes {
-		if !suits(node, c, r.features) {
-			continue
-		}
-		state, reason := StateOf(node, e.health, e.now)
-		if standing := node.Standing(job.Spec.User); state == Up && standing.GetUntilNs() > e.now.UnixNano() {
-			state, reason = "avoided for "+NodeState(e.until(standing.UntilNs)), standing.Message
-		}
-		if state == Up {
-			continue
-		}
-		if n++; n <= named {
-			fmt.Fprintf(&text, "; %s is %s: %s", node.Name, state, reason)
-		}
-	}
-	if n > named {
-		fmt.Fprintf(&text, "; %d more are out of service", n-named)
-	}
-	return text.String()
 }

@@ -2,76 +2,116 @@ package sched
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 
 	"github.com/batchd/batchd/api"
-	"github.com/batchd/batchd/fsm"
-	"github.com/batchd/batchd/fsm/policy"
 )
 
-// request is a job's needs, read against one pool.
-type request struct {
-	chunks      []*api.Chunk
-	arrangement api.Arrangement
-	exclusive   bool
-	// features is what the job's queue asks of every node.
-	features []string
-	// allowed is the nodes that have those, and that the job does not stay off.
-	allowed  bitmap
-	maxNodes uint32
+// search looks for room for one request in one pool, and takes nothing.
+type search struct {
+	*request
+	pool *pool
+	// nodes is those that it may use, and admits, if set, has the last word on each.
+	nodes    bitmap
+	admits   func(node int) bool
+	maxNodes int
 }
 
 // share is some of a chunk's count on one node.
 type share struct {
 	chunk, node int
-	count       uint32
+	count       int64
 }
 
-func (p *pool) request(pol *api.Policy, job *api.Job) *request {
-	resources, queue := job.Spec.Resources, policy.Queue(pol, job.Spec.Queue)
-	r := &request{resources.Chunks, resources.Arrangement, resources.Exclusive, queue.GetFeatures(), slices.Clone(p.all), queue.GetMax().GetNodes()}
-	for _, feature := range r.features {
-		r.allowed.intersect(p.withFeature(feature))
-	}
-	for _, i := range p.struck[job.Spec.User] {
-		r.allowed.clear(i)
-	}
-	for _, name := range fsm.Avoided(job) {
-		if i, ok := p.position(name); ok {
-			r.allowed.clear(i)
-		}
-	}
-	return r
+func (r *request) in(pool *pool) search {
+	return search{request: r, pool: pool, nodes: r.allowed, maxNodes: int(cmp.Or(r.queue.GetMax().GetNodes(), unbounded))}
 }
 
-// fit finds room for a request without taking it, or gives nil.
-func (p *pool) fit(r *request) []share {
-	switch r.arrangement {
-	case api.Arrangement_ARRANGEMENT_SCATTER:
-		return p.scatter(r)
-	case api.Arrangement_ARRANGEMENT_PACK:
-		return p.pack(r)
+// fit gives nil if there is no room.
+func (s search) fit() []share {
+	if s.totals.CPUs > uint64(s.pool.cpus) {
+		return nil
 	}
-	for _, try := range []func(*request) []share{p.pack, p.fill, p.scatter} {
-		if shares := try(r); shares != nil && (r.maxNodes == 0 || nodeCount(shares) <= r.maxNodes) {
-			return shares
+	shares := s.arrange()
+	if shares == nil || !s.confined || nodeCount(shares) == 1 {
+		return shares
+	}
+	for _, set := range s.sets {
+		within := s
+		if within.nodes = s.nodes.and(set); within.nodes.countShared(set) >= s.fewestNodes() {
+			if shares := within.arrange(); shares != nil {
+				return shares
+			}
 		}
 	}
 	return nil
 }
 
-func nodeCount(shares []share) uint32 {
+func (s search) arrange() []share {
+	switch arrangement := s.spec.Resources.Arrangement; {
+	case s.totals.Chunks == 1 || arrangement == api.Arrangement_ARRANGEMENT_PACK:
+		return s.pack()
+	case arrangement == api.Arrangement_ARRANGEMENT_SCATTER:
+		return s.scatter()
+	}
+	if shares := s.pack(); shares != nil {
+		return shares
+	}
+	if shares := s.fill(); shares != nil && nodeCount(shares) <= s.maxNodes {
+		return shares
+	}
+	if s.totals.Chunks > uint64(s.maxNodes) {
+		return nil
+	}
+	return s.scatter()
+}
+
+func nodeCount(shares []share) int {
+	if shares[0].chunk == shares[len(shares)-1].chunk {
+		return len(shares)
+	}
 	nodes := map[int]bool{}
 	for _, s := range shares {
 		nodes[s.node] = true
 	}
-	return uint32(len(nodes))
+	return len(nodes)
+}
+
+// candidates yields the nodes that could hold one share of a chunk, the preferred first.
+// It may yield none if they surely cannot hold count shares, with at most perNode on each.
+func (s search) candidates(c *api.Chunk, count, perNode int64) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		p, each := s.pool, shareRoom(c)
+		offer := func(i int) bool {
+			// Every chunk needs a CPU, so a node with all of them free has no job.
+			return !p.free[i].covers(each) || s.exclusive && p.free[i].cpus < p.total[i].cpus || s.admits != nil && !s.admits(i) || yield(i)
+		}
+		if c.Host != "" {
+			if i, ok := p.position(c.Host); ok && s.nodes.has(i) && hasFeatures(p.nodes[i], c.Features) {
+				offer(i)
+			}
+			return
+		}
+		eligible := p.having(s.nodes, c.Features)
+		if count > 1 && !p.mayHold(eligible, each, count, perNode) {
+			return
+		}
+		for _, l := range p.levels {
+			if l.count > 0 && l.most.covers(each) && !l.nodes.eachShared(eligible, offer) {
+				return
+			}
+		}
+	}
 }
 
 // merged is all the chunks as one, or nil if they name different hosts.
 func merged(chunks []*api.Chunk) *api.Chunk {
+	if len(chunks) == 1 && chunks[0].Count == 1 {
+		return chunks[0]
+	}
 	t := (&api.Resources{Chunks: chunks}).Totals()
-	whole := &api.Chunk{Count: 1, Cpus: uint32(t.CPUs), MemBytes: t.MemBytes, Gpus: new(uint32(t.GPUs))}
+	whole := &api.Chunk{Count: 1, Cpus: uint32(min(t.CPUs, unbounded)), MemBytes: t.MemBytes, Gpus: new(uint32(min(t.GPUs, unbounded)))}
 	for _, c := range chunks {
 		if whole.Host = cmp.Or(whole.Host, c.Host); c.Host != "" && c.Host != whole.Host {
 			return nil
@@ -84,14 +124,15 @@ func merged(chunks []*api.Chunk) *api.Chunk {
 }
 
 // pack puts everything on one node.
-func (p *pool) pack(r *request) (shares []share) {
-	whole := merged(r.chunks)
+func (s search) pack() (shares []share) {
+	chunks := s.spec.Resources.Chunks
+	whole := merged(chunks)
 	if whole == nil {
 		return nil
 	}
-	for node := range p.candidates(r, whole) {
-		for i, c := range r.chunks {
-			shares = append(shares, share{i, node, c.Count})
+	for node := range s.candidates(whole, 1, 1) {
+		for i, c := range chunks {
+			shares = append(shares, share{i, node, int64(c.Count)})
 		}
 		break
 	}
@@ -113,25 +154,24 @@ func hardestFirst(chunks []*api.Chunk) []int {
 }
 
 // fill lets shares sit together, on as few nodes as it readily can.
-func (p *pool) fill(r *request) (shares []share) {
-	taken := map[int]fsm.Room{}
-	for _, i := range hardestFirst(r.chunks) {
-		c := r.chunks[i]
+func (s search) fill() (shares []share) {
+	chunks, taken := s.spec.Resources.Chunks, map[int]room{}
+	for _, i := range hardestFirst(chunks) {
+		each, wanted := shareRoom(chunks[i]), int64(chunks[i].Count)
 		var offers []share
-		for node := range p.candidates(r, c) {
-			offers = append(offers, share{i, node, min(c.Count, sharesIn(p.free[node].Minus(taken[node]), c))})
-			if offers[len(offers)-1].count == c.Count {
+		for node := range s.candidates(chunks[i], wanted, unbounded) {
+			offers = append(offers, share{i, node, min(wanted, s.pool.free[node].plus(-1, taken[node]).holds(each))})
+			if offers[len(offers)-1].count == wanted {
 				break
 			}
 		}
 		slices.SortStableFunc(offers, func(a, b share) int { return cmp.Compare(b.count, a.count) })
-		wanted := c.Count
-		for _, s := range offers {
-			if s.count = min(s.count, wanted); s.count == 0 {
+		for _, offer := range offers {
+			if offer.count = min(offer.count, wanted); offer.count == 0 {
 				break
 			}
-			taken[s.node] = taken[s.node].Plus(roomFor(c, s.count, p.free[s.node].Minus(taken[s.node])))
-			shares, wanted = append(shares, s), wanted-s.count
+			taken[offer.node] = taken[offer.node].plus(offer.count, each)
+			shares, wanted = append(shares, offer), wanted-offer.count
 		}
 		if wanted > 0 {
 			return nil
@@ -141,34 +181,48 @@ func (p *pool) fill(r *request) (shares []share) {
 }
 
 // scatter gives each share a node of its own. It finds a way whenever there is one.
-func (p *pool) scatter(r *request) (shares []share) {
-	m := matching{pool: p, request: r, chunkOf: map[int]int{}}
-	for _, i := range hardestFirst(r.chunks) {
-		for missing := m.claim(i, r.chunks[i].Count); missing > 0; missing-- {
+func (s search) scatter() (shares []share) {
+	chunks := s.spec.Resources.Chunks
+	if len(chunks) == 1 {
+		for node := range s.candidates(chunks[0], int64(chunks[0].Count), 1) {
+			if shares = append(shares, share{0, node, 1}); len(shares) == int(chunks[0].Count) {
+				return shares
+			}
+		}
+		return nil
+	}
+	m := matching{search: s, chunkOf: map[int]int{}}
+	for _, i := range hardestFirst(chunks) {
+		for missing := m.claim(i, chunks[i].Count); missing > 0; missing-- {
 			if !m.displace(i, map[int]bool{i: true}) {
 				return nil
 			}
 		}
 	}
-	for _, node := range m.nodes {
+	for _, node := range m.claimed {
 		shares = append(shares, share{m.chunkOf[node], node, 1})
 	}
+	slices.SortStableFunc(shares, func(a, b share) int { return cmp.Compare(a.chunk, b.chunk) })
 	return shares
 }
 
 // matching pairs nodes with chunks.
 type matching struct {
-	pool    *pool
-	request *request
-	nodes   []int
+	search
+	claimed []int
 	chunkOf map[int]int
+}
+
+func (m *matching) suiting(chunk int) iter.Seq[int] {
+	c := m.spec.Resources.Chunks[chunk]
+	return m.candidates(c, int64(c.Count), 1)
 }
 
 // claim gives a chunk unclaimed nodes, and says how many it still lacks.
 func (m *matching) claim(chunk int, wanted uint32) uint32 {
-	for node := range m.pool.candidates(m.request, m.request.chunks[chunk]) {
+	for node := range m.suiting(chunk) {
 		if _, claimed := m.chunkOf[node]; !claimed {
-			m.chunkOf[node], m.nodes = chunk, append(m.nodes, node)
+			m.chunkOf[node], m.claimed = chunk, append(m.claimed, node)
 			if wanted--; wanted == 0 {
 				break
 			}
@@ -179,7 +233,7 @@ func (m *matching) claim(chunk int, wanted uint32) uint32 {
 
 // displace gives a chunk one node of another chunk that can do with a different one.
 func (m *matching) displace(chunk int, tried map[int]bool) bool {
-	for node := range m.pool.candidates(m.request, m.request.chunks[chunk]) {
+	for node := range m.suiting(chunk) {
 		holder := m.chunkOf[node]
 		if tried[holder] {
 			continue

@@ -2,90 +2,219 @@ package sched
 
 import (
 	"cmp"
-	"container/heap"
+	"slices"
 
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/fsm"
-	"github.com/batchd/batchd/fsm/policy"
 )
 
-// line holds the first job of each shape, in the order of their turns: by
-// queue priority, then by age. A job's own priority reorders only its owner's
-// jobs, so each owner has a line within the line.
-type line struct{ owners ordered[*owner] }
-
-type owner struct {
-	priority int64
-	heads    ordered[*api.Job]
+// entry is a shape's place in the line. It stands for one job or member after another, and for none once job is nil.
+type entry struct {
+	job     *api.Job
+	shape   fsm.Shape
+	lane    *lane
+	request *request
+	cpus    int64
+	// score is the priority without fairshare, which changes during the pass.
+	score float64
+	due   int64
+	// members is the first pending indices of an array, and member the one whose turn it is.
+	members       []uint32
+	member        int
+	gpus, overdue bool
+	// instead is the job that a made-up request would replace, and whose hold is thus no obstacle.
+	instead api.JobID
 }
 
-func newLine(v *fsm.View) *line {
-	type key struct {
-		user     string
-		priority int64
+// verdict is what becomes of an entry after its turn.
+type verdict int
+
+const (
+	nextJob verdict = iota
+	// nextArray skips the array's other members.
+	nextArray
+	// dropShape is for a misfit, which rules out the rest of its shape.
+	dropShape
+	endPass
+)
+
+func (p *pass) entries() []*entry {
+	slab, entries := make([]entry, 0, p.view.ShapeCount()), make([]*entry, 0, p.view.ShapeCount())
+	for head := range p.view.Heads() {
+		slab = append(slab, p.entryOf(head.Job, head.Shape, head.Totals))
+		e := &slab[len(slab)-1]
+		e.lane.owner.firstDue = min(e.lane.owner.firstDue, e.due)
+		entries = append(entries, e)
 	}
-	l := &line{ordered[*owner]{compare: func(a, b *owner) int {
-		return cmp.Or(cmp.Compare(b.priority, a.priority), byAge(a.heads.items[0], b.heads.items[0]))
-	}}}
-	owners := map[key]*owner{}
-	for head := range v.Heads() {
-		job := head.Job
-		k := key{job.Spec.User, policy.Queue(v.Policy, job.Spec.Queue).GetPriority()}
-		if owners[k] == nil {
-			owners[k] = &owner{k.priority, ordered[*api.Job]{compare: byOwnersOrder}}
-			l.owners.items = append(l.owners.items, owners[k])
+	return entries
+}
+
+func (p *pass) entryOf(job *api.Job, shape fsm.Shape, totals api.Totals) entry {
+	e := entry{job: job, shape: shape, lane: p.laneOf(job.Spec), cpus: int64(totals.CPUs), gpus: totals.GPUs > 0}
+	p.rate(&e)
+	return e
+}
+
+// aside makes an entry for a job that is asked about, or placed, out of its turn.
+func (p *pass) aside(job *api.Job) *entry {
+	e := p.entryOf(job, fsm.ShapeOf(job), job.Spec.Resources.Totals())
+	p.requestOf(&e)
+	return &e
+}
+
+func (p *pass) requestOf(e *entry) *request {
+	if e.request == nil {
+		e.request = p.request(e.job)
+	}
+	return e.request
+}
+
+func (e *entry) id() api.JobID {
+	if e.job.Array == nil || !e.hasMember() {
+		return e.job.ID()
+	}
+	return api.JobID{Number: e.job.Number, Index: int64(e.members[e.member])}
+}
+
+// hasMember reads more of the array's indices as they are needed.
+func (e *entry) hasMember() bool {
+	if e.member >= len(e.members) {
+		wanted := 4*e.member + 4
+		e.members = make([]uint32, 0, wanted)
+		for index := range fsm.Unrecorded(e.job, api.Pending) {
+			if e.members = append(e.members, index); len(e.members) == wanted {
+				break
+			}
 		}
-		heap.Push(&owners[k].heads, job)
 	}
-	heap.Init(&l.owners)
-	return l
+	return e.member < len(e.members)
 }
 
-func byOwnersOrder(a, b *api.Job) int {
-	return cmp.Or(cmp.Compare(b.Spec.Priority, a.Spec.Priority), byAge(a, b))
+// advance moves an entry on, and reports whether it still stands for a job.
+func (p *pass) advance(e *entry, v verdict) bool {
+	e.overdue = false
+	if v == nextJob && e.job.Array != nil {
+		if e.member++; e.hasMember() {
+			return true
+		}
+	}
+	if v == dropShape {
+		e.job = nil
+	} else if e.job, e.members, e.member = p.view.Behind(e.shape, e.job), nil, 0; e.job != nil {
+		p.rate(e)
+	}
+	return e.job != nil
 }
+
+// inTurn visits jobs in the line's order: those that an operator put first, the
+// overdue, then the rest by priority. It reports false if a visit ended the pass.
+func (p *pass) inTurn(entries []*entry, visit func(*entry) verdict) bool {
+	var boosted, late []*entry
+	for _, e := range entries {
+		switch {
+		case e.job.Spec.Boost > 0:
+			boosted = append(boosted, e)
+		case e.due <= p.now:
+			late = append(late, e)
+		default:
+			p.wakeAt(e.due)
+		}
+	}
+	overdue := func(e *entry) (verdict, bool) {
+		if e.overdue = e.due <= p.now && p.mayBeOverdue(e.lane.owner); !e.overdue {
+			return 0, false
+		}
+		return visit(e), true
+	}
+	return p.byPriority(boosted, visit) && p.inOrder(late, byDue, overdue) && p.byPriority(entries, visit)
+}
+
+// inOrder visits entries in a plain order, each until its shape is done or visit declines it.
+func (p *pass) inOrder(entries []*entry, compare func(a, b *entry) int, visit func(*entry) (_ verdict, taken bool)) bool {
+	line := ordered[*entry]{entries, compare}
+	for line.arrange(); len(line.items) > 0; {
+		v, taken := visit(line.items[0])
+		if v == endPass {
+			return false
+		}
+		line.settleFirst(taken && p.advance(line.items[0], v))
+	}
+	return true
+}
+
+// byPriority keeps a line within the line for each lane, so that a job's own priority reorders only its owner's jobs.
+func (p *pass) byPriority(entries []*entry, visit func(*entry) verdict) bool {
+	if len(entries) == 0 {
+		return true
+	}
+	lanes := ordered[*lane]{compare: func(a, b *lane) int {
+		x, y := a.entries.items[0], b.entries.items[0]
+		return cmp.Or(cmp.Compare(y.job.Spec.Boost, x.job.Spec.Boost), p.byRank(x, y))
+	}}
+	lineUp(&lanes, entries)
+	for starts := len(p.bookings); len(lanes.items) > 0; {
+		own := &lanes.items[0].entries
+		v := visit(own.items[0])
+		if v == endPass {
+			return false
+		}
+		own.settleFirst(p.advance(own.items[0], v))
+		lanes.settleFirst(len(own.items) > 0)
+		if p.thin {
+			for _, l := range lanes.items {
+				l.entries.items = l.entries.items[:0]
+			}
+			p.thin, entries = false, slices.DeleteFunc(entries, p.ruleOut)
+			lineUp(&lanes, entries)
+		} else if len(p.bookings)-starts > len(lanes.items)/64 {
+			// A start moves every lane of its user, group and account. Among many lanes they are sorted less often.
+			starts = len(p.bookings)
+			lanes.arrange()
+		}
+	}
+	return true
+}
+
+// lineUp sorts entries into their lanes, which must be empty.
+func lineUp(lanes *ordered[*lane], entries []*entry) {
+	lanes.items = lanes.items[:0]
+	for _, e := range entries {
+		if e.job == nil {
+			continue
+		}
+		if len(e.lane.entries.items) == 0 {
+			lanes.items = append(lanes.items, e.lane)
+		}
+		e.lane.entries.items = append(e.lane.entries.items, e)
+	}
+	for _, l := range lanes.items {
+		l.entries.compare = byOwnersOrder
+		l.entries.arrange()
+	}
+	lanes.arrange()
+}
+
+func (p *pass) byRank(a, b *entry) int {
+	if x, y := p.priority(a), p.priority(b); x != y {
+		return cmp.Compare(y, x)
+	}
+	return byAge(a, b)
+}
+
+func byOwnersOrder(a, b *entry) int {
+	if x, y := a.job.Spec, b.job.Spec; x.Boost != y.Boost || x.Priority != y.Priority {
+		return cmp.Or(cmp.Compare(y.Boost, x.Boost), cmp.Compare(y.Priority, x.Priority))
+	}
+	if a.score != b.score {
+		return cmp.Compare(b.score, a.score)
+	}
+	return byAge(a, b)
+}
+
+func byDue(a, b *entry) int { return cmp.Or(cmp.Compare(a.due, b.due), byAge(a, b)) }
 
 // byAge puts an array behind its members with records, which were due before those without.
-func byAge(a, b *api.Job) int {
-	return cmp.Or(cmp.Compare(a.Number, b.Number), cmp.Compare(uint64(a.ID().Index), uint64(b.ID().Index)))
-}
-
-func (l *line) first() *api.Job {
-	if l.owners.Len() == 0 {
-		return nil
-	}
-	return l.owners.items[0].heads.items[0]
-}
-
-// replaceFirst puts the next job of the first job's shape in its stead, or with nil drops the shape.
-func (l *line) replaceFirst(next *api.Job) {
-	heads := &l.owners.items[0].heads
-	switch {
-	case next != nil:
-		heads.items[0] = next
-		heap.Fix(heads, 0)
-	case heads.Len() > 1:
-		heap.Pop(heads)
-	default:
-		heap.Pop(&l.owners)
-		return
-	}
-	heap.Fix(&l.owners, 0)
-}
-
-// ordered adapts a slice to container/heap.
-type ordered[T any] struct {
-	items   []T
-	compare func(a, b T) int
-}
-
-func (h *ordered[T]) Len() int           { return len(h.items) }
-func (h *ordered[T]) Less(i, j int) bool { return h.compare(h.items[i], h.items[j]) < 0 }
-func (h *ordered[T]) Swap(i, j int)      { h.items[i], h.items[j] = h.items[j], h.items[i] }
-func (h *ordered[T]) Push(item any)      { h.items = append(h.items, item.(T)) }
-
-func (h *ordered[T]) Pop() any {
-	last := h.items[len(h.items)-1]
-	h.items = h.items[:len(h.items)-1]
-	return last
+func byAge(a, b *entry) int {
+	x, y := a.job, b.job
+	return cmp.Or(cmp.Compare(x.EligibleAtNs, y.EligibleAtNs), cmp.Compare(x.Number, y.Number), cmp.Compare(uint64(x.ID().Index), uint64(y.ID().Index)))
 }

@@ -1,8 +1,13 @@
-// Package sched decides what to start and says why the rest waits. It is a pure
-// function of a view, the nodes' health and the time: no clock, goroutine or I/O.
+// Package sched decides what to start, reserve and preempt, and says why the rest waits.
+// It is a pure function of a view, the nodes' health and the time: no clock, goroutine or I/O.
+// The time's location is the site's zone.
+//
+// Room reserved for a waiting job is called a hold here, to tell it from an
+// operator's reservation, whose spells are windows.
 package sched
 
 import (
+	"math"
 	"time"
 
 	"github.com/batchd/batchd/api"
@@ -14,115 +19,146 @@ const maxParts = 4000
 
 // Decisions is what one pass wants.
 type Decisions struct {
-	Starts []*api.Placement
 	// Abandons names the silent nodes that jobs still wait for to prepare.
-	Abandons []*api.AbandonOp
+	Abandons    []*api.AbandonOp
+	Preemptions []*api.PreemptOp
+	Resumes     []*api.ResumeOp
+	Starts      []*api.Placement
 	// Wake is when the mere passing of time next calls for a pass. It is zero if it never does.
 	Wake time.Time
 }
 
-// Plan starts jobs in priority order wherever they fit. Its cost follows nodes, shapes and starts, not the queue's length.
+// Commands is the decisions as the log takes them. It is empty if there is nothing to do until Wake.
+func (d Decisions) Commands(now time.Time) (commands []*api.Command) {
+	for _, op := range d.Abandons {
+		commands = append(commands, &api.Command{Op: &api.Command_Abandon{Abandon: op}})
+	}
+	for _, op := range d.Preemptions {
+		commands = append(commands, &api.Command{Op: &api.Command_Preempt{Preempt: op}})
+	}
+	for _, op := range d.Resumes {
+		commands = append(commands, &api.Command{Op: &api.Command_Resume{Resume: op}})
+	}
+	if len(d.Starts) > 0 {
+		commands = append(commands, &api.Command{Op: &api.Command_Place{Place: &api.PlaceOp{Placements: d.Starts}}})
+	}
+	if len(commands) == 0 && !d.Wake.IsZero() && !d.Wake.After(now) {
+		commands = append(commands, &api.Command{})
+	}
+	return commands
+}
+
+// Plan decides what happens now. Its cost follows nodes, shapes and starts, not the queue's length.
 func Plan(v *fsm.View, health Health, now time.Time) Decisions {
-	p := pass{view: v, pool: livePool(v, health, now), placed: map[uint64]uint32{}}
-	if !p.pool.exhausted() {
-		p.startInPriorityOrder()
+	p := newPass(v, health, now)
+	p.run()
+	p.Abandons = p.abandons()
+	p.wakeAt(v.NextTimer())
+	if p.wake != 0 {
+		p.Wake = time.Unix(0, p.wake)
 	}
-	return Decisions{p.starts, abandons(v, health), nextWake(v, now)}
+	return p.Decisions
 }
 
+// pass is the cluster as one run of the scheduler leaves it.
 type pass struct {
-	view   *fsm.View
-	pool   *pool
-	starts []*api.Placement
-	parts  int
-	// placed counts this pass's starts for each array.
-	placed map[uint64]uint32
+	*cluster
+	Decisions
+	now  int64
+	zone *time.Location
+	wake int64
+
+	// free is each node's room less what is lent. Claims can take it below zero.
+	free []room
+	// lent is the CPUs of suspended jobs, by node.
+	lent     map[int]int64
+	freeCPUs int64
+	pools    []reachPool
+	// bookings is the room that this pass has given away, now or for later.
+	bookings  []booking
+	gpusTaken map[int]uint64
+	parts     int
+	// settled holds the jobs that have a claim, which take no turn.
+	settled map[api.JobID]bool
+	// members counts this pass's starts and claims for each array.
+	members map[uint64]uint32
+
+	identities
+	backfill
+	evictions
+	timeline timeline
+	windows  []*schedule
+	tenancy  tenancy
+
+	// watcher, if set, is told of each turn before it is taken, and may end the pass.
+	// With one, the pass goes on even when nothing more can start.
+	watcher func(*entry) bool
 }
 
-func (p *pass) startInPriorityOrder() {
-	line := newLine(p.view)
-	for job := line.first(); job != nil && !p.done(); job = line.first() {
-		if p.start(job) {
-			line.replaceFirst(p.view.Behind(fsm.ShapeOf(job), job))
-		} else {
-			// One misfit rules out its shape.
-			line.replaceFirst(nil)
-		}
+func newPass(v *fsm.View, health Health, now time.Time) *pass {
+	p := &pass{cluster: newCluster(v), now: now.UnixNano(), zone: now.Location()}
+	p.depth = int(v.Policy.Backfill.GetDepth())
+	p.survey(health, now)
+	p.windows = schedules(p.cluster, now)
+	return p
+}
+
+func (p *pass) run() {
+	if p.view.Paused != "" {
+		return
+	}
+	p.honourClaims()
+	p.resumeSuspended()
+	if p.watcher == nil && !p.anyMayStart() {
+		return
+	}
+	for _, s := range p.windows {
+		p.wakeAt(s.nextChange(p.now))
+	}
+	if overSoft, more := p.round(p.entries(), soft); more {
+		p.round(overSoft, hard)
 	}
 }
 
-func (p *pass) done() bool { return p.pool.exhausted() || p.parts >= maxParts }
-
-// start places a job, or as many of an array's members as may run. It reports false once there is no room.
-func (p *pass) start(job *api.Job) bool {
-	r := p.pool.request(p.view.Policy, job)
-	if job.Array == nil {
-		return p.atArrayLimit(job.ID()) || p.place(r, job.ID(), job.Revision)
-	}
-	for index := range fsm.Unrecorded(job, api.Pending) {
-		id := api.JobID{Number: job.Number, Index: int64(index)}
-		if p.atArrayLimit(id) || p.done() {
-			break
-		}
-		if !p.place(r, id, job.Revision) {
-			return false
-		}
-	}
-	return true
-}
-
-func (p *pass) atArrayLimit(id api.JobID) bool {
-	return id.IsMember() && p.placed[id.Number] >= fsm.Headroom(p.view.Record(api.WholeJob(id.Number)))
-}
-
-func (p *pass) place(r *request, id api.JobID, revision uint32) bool {
-	shares := p.pool.fit(r)
-	if shares == nil {
+// anyMayStart spares a full cluster the work of ranking its queue.
+func (p *pass) anyMayStart() bool {
+	p.leastCPUs = math.MaxInt64
+	preempts := anyPreemptor(p.policy)
+	if p.freeCPUs == 0 && !preempts {
 		return false
 	}
-	parts := p.pool.take(r, shares)
-	p.starts = append(p.starts, &api.Placement{Job: id.Ref(), Revision: revision, Parts: parts})
-	p.parts += len(parts)
-	if id.IsMember() {
-		p.placed[id.Number]++
+	for head := range p.view.Heads() {
+		if p.leastCPUs = min(p.leastCPUs, int64(head.Totals.CPUs)); preempts && qosOf(p.policy, head.Job.Spec).GetPreemptor() {
+			p.leastCPUs = 0
+		}
+		if p.leastCPUs <= 1 && !preempts {
+			break
+		}
 	}
-	return true
+	return !p.done()
 }
 
-func abandons(v *fsm.View, health Health) (ops []*api.AbandonOp) {
-	for node := range v.Nodes() {
-		if node.Used.CPUs == 0 {
+func (p *pass) done() bool {
+	return p.watcher == nil && (p.freeCPUs < p.leastCPUs || p.parts >= maxParts)
+}
+
+func (p *pass) wakeAt(t int64) {
+	if t != 0 && t < fsm.Forever && (p.wake == 0 || t < p.wake) {
+		p.wake = t
+	}
+}
+
+func (p *pass) abandons() (ops []*api.AbandonOp) {
+	for _, out := range p.out {
+		if !out.silent {
 			continue
 		}
-		state, reason := health(node.Name)
-		if state != Suspect {
-			continue
-		}
-		for h := range v.Holdings(node.Name) {
-			if job := v.Holder(h); job != nil && !job.Run.Permitted {
-				ops = append(ops, &api.AbandonOp{Node: node.Name, Reason: reason})
+		for h := range p.view.Holdings(out.name) {
+			if job := p.view.Holder(h); job != nil && !job.Run.Permitted {
+				ops = append(ops, &api.AbandonOp{Node: out.name, Reason: out.reason})
 				break
 			}
 		}
 	}
 	return ops
-}
-
-func nextWake(v *fsm.View, now time.Time) time.Time {
-	earliest := v.NextTimer()
-	consider := func(t int64) {
-		if t > now.UnixNano() && (earliest == 0 || t < earliest) {
-			earliest = t
-		}
-	}
-	for node := range v.Nodes() {
-		consider(node.QuarantinedUntilNs)
-		for _, standing := range node.Standings {
-			consider(standing.UntilNs)
-		}
-	}
-	if earliest == 0 {
-		return time.Time{}
-	}
-	return time.Unix(0, earliest)
 }

@@ -116,7 +116,7 @@ func (a Alterer) checkWalltime(job *api.Job, q *api.Queue, spec *api.JobSpec, ch
 	case change.longer && spec.Reservation != "" && !job.State.Placed():
 		return a.Fits(inQueue(spec, &api.Queue{Name: spec.Queue}, nil))
 	case !change.longer && change.touches("walltime"):
-		return checkSize(&api.Queue{Name: spec.Queue, Min: &api.Bounds{WalltimeSeconds: q.GetMin().GetWalltimeSeconds()}}, spec.Resources)
+		return CheckSize(&api.Queue{Name: spec.Queue, Min: &api.Bounds{WalltimeSeconds: q.GetMin().GetWalltimeSeconds()}}, spec.Resources)
 	}
 	return nil
 }

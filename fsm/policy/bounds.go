@@ -35,8 +35,8 @@ func measures() [5]measure {
 	}
 }
 
-// checkSize refuses resources outside a queue's minima and maxima.
-func checkSize(q *api.Queue, r *api.Resources) error {
+// CheckSize refuses resources outside a queue's minima and maxima.
+func CheckSize(q *api.Queue, r *api.Resources) error {
 	if q.Min == nil && q.Max == nil {
 		return nil
 	}

@@ -81,7 +81,7 @@ func (r *router) note(queue string, err error) {
 func (r *router) settle(q *api.Queue, via []*api.Queue) (*api.JobSpec, error) {
 	spec := inQueue(r.request, q, via)
 	for _, passed := range append(slices.Clip(via), q) {
-		if err := checkSize(passed, spec.Resources); err != nil {
+		if err := CheckSize(passed, spec.Resources); err != nil {
 			return nil, err
 		}
 	}

@@ -1,0 +1,145 @@
+package sched
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+
+	"github.com/batchd/batchd/api"
+	"github.com/batchd/batchd/api/units"
+	"github.com/batchd/batchd/fsm"
+)
+
+// strictness is which of its two values a limit is held to.
+type strictness int
+
+const (
+	soft strictness = iota
+	hard
+)
+
+func (s strictness) of(l *api.Limit) int64 {
+	switch {
+	case l == nil || s == hard && l.Hard == nil:
+		return math.MaxInt64
+	case s == hard:
+		return bytes(*l.Hard)
+	}
+	return bytes(l.Soft)
+}
+
+// tally is how near a party is to its limits.
+type tally struct {
+	party  fsm.Party
+	limits *api.Limits
+	placed fsm.Amount
+	// waiting counts its jobs that have had their turn and found no room.
+	waiting int64
+}
+
+// tallyOf is nil for a party without limits.
+func (p *pass) tallyOf(party fsm.Party) *tally {
+	if party.Name == "" {
+		return nil
+	}
+	limits := party.Limits(p.policy)
+	if limits == nil {
+		return nil
+	}
+	if p.tallies[party] == nil {
+		put(&p.tallies, party, &tally{party: party, limits: limits, placed: p.view.Ledger(party).Placed})
+	}
+	return p.tallies[party]
+}
+
+// countsWaiting reports whether only so many of the party's waiting jobs compete with others'.
+func (t *tally) countsWaiting() bool { return soft.of(t.limits.Queued) < hard.of(t.limits.Queued) }
+
+// excess is a limit that a job would pass.
+type excess struct {
+	party               fsm.Party
+	noun                string
+	has, asks, limit    int64
+	waiting, soft, size bool
+}
+
+// exceeded finds the first limit that asks would pass on top of has.
+func exceeded(party fsm.Party, limits *api.Limits, has, asks fsm.Amount, s strictness) *excess {
+	for _, m := range [...]struct {
+		noun      string
+		limit     *api.Limit
+		has, asks int64
+	}{
+		{"job", limits.Jobs, has.Jobs, asks.Jobs}, {"CPU", limits.Cpus, has.CPUs, asks.CPUs}, {"GPU", limits.Gpus, has.GPUs, asks.GPUs},
+		{"node", limits.Nodes, has.Nodes, asks.Nodes}, {"", limits.MemBytes, has.MemBytes, asks.MemBytes},
+	} {
+		if limit := s.of(m.limit); m.asks > 0 && m.asks > limit-m.has {
+			return &excess{party: party, noun: m.noun, has: m.has, asks: m.asks, limit: limit, soft: limit < hard.of(m.limit), size: m.noun == ""}
+		}
+	}
+	return nil
+}
+
+func (x *excess) amount(n int64) string {
+	if x.size {
+		return units.FormatSize(uint64(n)) + " of memory"
+	}
+	return count(n, x.noun)
+}
+
+func (x *excess) String() string {
+	kind, limit := "limit", strconv.FormatInt(x.limit, 10)
+	if x.soft {
+		kind = "soft limit"
+	}
+	switch {
+	case x.waiting:
+		return fmt.Sprintf("%s has %s waiting before it, and its soft limit is %s", x.party, x.amount(x.has), limit)
+	case x.noun == "job":
+		return fmt.Sprintf("%s has %s running or due to, and its %s is %s", x.party, x.amount(x.has), kind, limit)
+	case x.size:
+		limit = units.FormatSize(uint64(x.limit))
+	}
+	return fmt.Sprintf("needs %s; %s has %s in use or reserved, and its %s is %s", x.amount(x.asks), x.party, x.amount(x.has), kind, limit)
+}
+
+// checkLimits gives the limit that keeps a job back, or else the most nodes that it may take.
+// A hold that the job would meet counts as running, so that the job leaves it room under the limits too.
+func (p *pass) checkLimits(e *entry, within *reach, s strictness) (_ *excess, maxNodes int) {
+	maxNodes = unbounded
+	for _, t := range e.lane.tallies {
+		has := t.placed
+		for i, h := range p.holds {
+			if within.meets(i) && fsm.Parties(h.spec)[t.party.Kind] == t.party {
+				has = has.Plus(1, fsm.AmountOf(h.totals, len(h.takes)))
+			}
+		}
+		if x := exceeded(t.party, t.limits, has, fsm.AmountOf(e.request.totals, e.request.fewestNodes()), s); x != nil {
+			return x, 0
+		}
+		if most := soft.of(t.limits.Queued); s == soft && t.countsWaiting() && t.waiting >= most {
+			return &excess{party: t.party, noun: "job", has: t.waiting, limit: most, waiting: true, soft: true}, 0
+		}
+		maxNodes = int(min(int64(maxNodes), s.of(t.limits.Nodes)-has.Nodes))
+	}
+	return nil, maxNodes
+}
+
+// countWaiting counts a job that found no room against its parties, and with rest, those behind it in its shape.
+func (p *pass) countWaiting(e *entry, rest bool) {
+	for _, t := range e.lane.tallies {
+		if !t.countsWaiting() {
+			continue
+		}
+		t.waiting++
+		for job := e.job; rest && t.waiting < soft.of(t.limits.Queued); t.waiting++ {
+			if job = p.view.Behind(e.shape, job); job == nil {
+				break
+			}
+		}
+	}
+}
+
+func (p *pass) atArrayLimit(id api.JobID) bool {
+	return id.IsMember() && p.members[id.Number] >= fsm.Headroom(p.view.Record(api.WholeJob(id.Number)))
+}

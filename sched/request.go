@@ -1,0 +1,94 @@
+package sched
+
+import (
+	"time"
+
+	"github.com/batchd/batchd/api"
+	"github.com/batchd/batchd/fsm"
+	"github.com/batchd/batchd/fsm/policy"
+)
+
+// request is a job's needs, read against the policy and the nodes.
+type request struct {
+	spec   *api.JobSpec
+	queue  *api.Queue
+	qos    *api.Qos
+	totals api.Totals
+	// duration is Forever for a job without a walltime.
+	duration              int64
+	exclusive, singleUser bool
+	// allowed is the nodes that its queue and its reservation give it, less those that it stays off.
+	allowed bitmap
+	// If confined, a job on several nodes must have them all from one of the sets.
+	confined bool
+	sets     []bitmap
+}
+
+func qosOf(p *api.Policy, spec *api.JobSpec) *api.Qos { return policy.Named(p.Qos, spec.Qos) }
+
+func durationOf(r *api.Resources) int64 {
+	if r.WalltimeSeconds == 0 {
+		return fsm.Forever
+	}
+	return min(r.WalltimeSeconds, fsm.Forever/4/int64(time.Second)) * int64(time.Second)
+}
+
+func (c *cluster) request(job *api.Job) *request {
+	spec, resources := job.Spec, job.Spec.Resources
+	r := &request{spec: spec, queue: policy.Queue(c.policy, spec.Queue), qos: qosOf(c.policy, spec), totals: resources.Totals(), duration: durationOf(resources)}
+	sharing := max(c.policy.Sharing, r.queue.GetSharing(), r.qos.GetSharing())
+	r.exclusive = resources.Exclusive || sharing == api.Sharing_SHARING_EXCLUSIVE
+	r.singleUser = resources.SingleUser || sharing == api.Sharing_SHARING_SINGLE_USER
+	r.allowed = c.having(c.all, r.queue.GetFeatures())
+	if spec.Reservation != "" {
+		r.allowed = r.allowed.and(c.reserved(c.view.Reservation(spec.Reservation)))
+	}
+	if struck := c.struck[spec.User]; struck != nil {
+		r.allowed = r.allowed.andNot(struck)
+	}
+	if avoided := fsm.Avoided(job); len(avoided) > 0 {
+		r.allowed = r.allowed.andNot(c.named(avoided))
+	}
+	if r.totals.Chunks > 1 {
+		c.confine(r, r.siteSets(c.policy))
+		if resources.NodeSet != "" {
+			c.confine(r, []string{resources.NodeSet})
+		}
+	}
+	return r
+}
+
+func (r *request) siteSets(p *api.Policy) []string {
+	if sets := r.queue.GetNodeSets(); len(sets) > 0 {
+		return sets
+	}
+	return p.NodeSets
+}
+
+// confine keeps a request within one of the sets that some features or keys make, as well as within those that it has.
+func (c *cluster) confine(r *request, names []string) {
+	if len(names) == 0 {
+		return
+	}
+	sets := c.setsOf(names)
+	if r.confined {
+		var both []bitmap
+		for _, a := range r.sets {
+			for _, b := range sets {
+				if a.countShared(b) > 1 {
+					both = append(both, a.and(b))
+				}
+			}
+		}
+		sets = both
+	}
+	r.confined, r.sets = true, sets
+}
+
+// fewestNodes is the least that the request can be placed on.
+func (r *request) fewestNodes() int {
+	if r.spec.Resources.Arrangement == api.Arrangement_ARRANGEMENT_SCATTER {
+		return int(r.totals.Chunks)
+	}
+	return 1
+}
