@@ -51,6 +51,15 @@ func FormatSize(bytes uint64) string {
 	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + suffix
 }
 
+// ExactSize writes a size in the largest unit that divides it, as Torque does: 900b, 1536mb.
+func ExactSize(bytes uint64) string {
+	unit := ""
+	for i := 0; bytes > 0 && bytes%1024 == 0 && i < strings.IndexByte(sizePrefixes, 'e'); i++ {
+		bytes, unit = bytes/1024, sizePrefixes[i:i+1]
+	}
+	return strconv.FormatUint(bytes, 10) + unit + "b"
+}
+
 // cutNumber splits text after its leading digits and dots.
 func cutNumber(text string) (number, rest string) {
 	rest = strings.TrimLeft(text, ".0123456789")

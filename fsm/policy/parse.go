@@ -28,7 +28,9 @@ type draft struct {
 	nodeCount int
 	// usualQos has the settings of a QOS that gives none.
 	usualQos *api.Qos
-	warnings []string
+	// usualQueue has the defaults and maxima of a queue that gives none.
+	usualQueue api.Queue
+	warnings   []string
 }
 
 // newDraft holds every default.

@@ -181,7 +181,25 @@ func (d *document) quoteLine(offset uint32) string {
 }
 
 func (d *document) errorAt(offset uint32, err error) error {
-	return fmt.Errorf("line %d: %w", d.line(offset), err)
+	return lineError{error: err, line: d.line(offset)}
+}
+
+// lineError is a fault at a place in the file. path is set for one that only the whole file shows.
+type lineError struct {
+	error
+	line int
+	path string
+}
+
+func (e lineError) Error() string { return fmt.Sprintf("line %d: %v", e.line, e.error) }
+
+func (e lineError) Unwrap() error { return e.error }
+
+func withoutLine(err error) error {
+	if fault, ok := errors.AsType[lineError](err); ok {
+		return fault.error
+	}
+	return err
 }
 
 func (d *document) has(path string) bool {
@@ -192,7 +210,7 @@ func (d *document) has(path string) bool {
 // errorAtKey adds the line of a path, if the file gives it.
 func (d *document) errorAtKey(path string, err error) error {
 	if offset, ok := d.mentioned[path]; ok {
-		return d.errorAt(offset, err)
+		return lineError{err, d.line(offset), path}
 	}
 	return err
 }

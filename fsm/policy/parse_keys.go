@@ -28,6 +28,8 @@ func (d *draft) keys() []key {
 		{"lost_after", lostAfter(&d.LostAfterSeconds)},
 		{"dialect", choice(&d.Dialect)},
 		{"keep_completed", secondsFrom(&d.KeepCompletedSeconds, 0, "zero")},
+		{"default", table(&d.usualQueue.Defaults, boundsKeys)},
+		{"max", table(&d.usualQueue.Max, boundsKeys)},
 		{"priority", table(&d.Weights, weightKeys)},
 		{"fairshare", table(&d.Fairshare, fairshareKeys)},
 		{"backfill", table(&d.Backfill, backfillKeys)},
@@ -196,7 +198,7 @@ func accountKeys(p *api.Party) []key { return withAccess(&p.Access, partyKeys(p)
 
 func nodeKeys(n *api.ListedNode) []key {
 	return []key{
-		{"cpus", optional(&n.Cpus, func(n *uint32) setting { return integer(n, 0, maxListedCPUs) })},
+		{"cpus", optional(&n.Cpus, func(n *uint32) setting { return integer(n, 0, api.MaxListedCPUs) })},
 		{"mem", size(&n.MemBytes)},
 		{"gpus", optional(&n.Gpus, func(n *uint32) setting { return integer(n, 0, api.MaxNodeGPUs) })},
 		{"features", list(&n.Features, word)},

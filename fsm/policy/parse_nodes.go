@@ -10,8 +10,6 @@ import (
 )
 
 const (
-	maxListedCPUs     = 1 << 16
-	maxListedFeatures = 100
 	// maxListedNames and maxListedBytes bound what the [node] tables expand to, where a node may be in several.
 	maxListedNames = 10 * units.MaxNames
 	maxListedBytes = api.MaxPolicyBytes
@@ -78,8 +76,8 @@ func mergeListing(node, table *api.ListedNode) error {
 		if !slices.Contains(node.Features, feature) {
 			node.Features = append(node.Features, feature)
 		}
-		if len(node.Features) > maxListedFeatures {
-			return fmt.Errorf("node %s has more than the limit of %d features", node.Name, maxListedFeatures)
+		if len(node.Features) > api.MaxListedFeatures {
+			return fmt.Errorf("node %s has more than the limit of %d features", node.Name, api.MaxListedFeatures)
 		}
 	}
 	return nil

@@ -21,7 +21,7 @@ func (d *draft) finishQueues() error {
 		q, path := d.queues[name], queuePath(name)
 		q.Name = name
 		d.Queues = append(d.Queues, q)
-		if key, err := checkBounds(q); err != nil {
+		if key, err := inheritBounds(q, &d.usualQueue); err != nil {
 			return d.doc.errorAtKey(path+"."+key, fmt.Errorf("queue %s: %w", name, err))
 		}
 		if err := cmp.Or(
@@ -40,6 +40,26 @@ func (d *draft) finishQueues() error {
 		}
 	}
 	return nil
+}
+
+// inheritBounds fills the gaps in a queue's maxima and defaults, and checks them. A usual default that is above the queue's maximum is passed over.
+func inheritBounds(q, usual *api.Queue) (string, error) {
+	inherit := func(own **api.Bounds, usual *api.Bounds, suits func() bool) {
+		from := usual.ProtoReflect()
+		for i := range from.Descriptor().Fields().Len() {
+			field, before := from.Descriptor().Fields().Get(i), *own
+			if len(q.Route) > 0 || !from.Has(field) || before.ProtoReflect().Has(field) {
+				continue
+			}
+			*own = api.Shallow(cmp.Or(before, &api.Bounds{}))
+			if (*own).ProtoReflect().Set(field, from.Get(field)); !suits() {
+				*own = before
+			}
+		}
+	}
+	inherit(&q.Max, usual.Max, func() bool { return true })
+	inherit(&q.Defaults, usual.Defaults, func() bool { _, err := checkBounds(q); return err == nil })
+	return checkBounds(q)
 }
 
 // checkBounds refuses a minimum above its maximum, and defaults with which a job
