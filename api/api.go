@@ -46,6 +46,9 @@ const (
 	MaxDependencies = 100_000
 	MaxNodeGPUs     = 64
 	MaxNameBytes    = 256
+	// MaxListedCPUs and MaxListedFeatures bound what the policy says of one node.
+	MaxListedCPUs     = 1 << 16
+	MaxListedFeatures = 100
 	// MaxMessageBytes bounds any one message on the wire.
 	MaxMessageBytes = 64 << 20
 )

@@ -20,6 +20,9 @@ import (
 func Commands() []Command {
 	return []Command{
 		{"qsub", qsubUsage, qsub},
+		{"qmgr", qmgrUsage, runQmgr},
+		queueSwitch("qenable", "enabled", "True"), queueSwitch("qdisable", "enabled", "False"),
+		queueSwitch("qstart", "started", "True"), queueSwitch("qstop", "started", "False"),
 	}
 }
 

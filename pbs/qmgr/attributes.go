@@ -41,6 +41,7 @@ var attributes = sync.OnceValue(func() map[Object][]attribute {
 			{"max_user_run", "user.*.limit.jobs", limit()},
 			{"max_group_run", "group.*.limit.jobs", limit()},
 			{"max_user_queuable", "max_queued_per_user", limit()},
+			{"keep_completed", "keep_completed", seconds()},
 		}, bounds("resources_max", "max"), bounds("resources_default", "default")),
 	}
 })
@@ -85,7 +86,6 @@ const (
 var uncarried = sync.OnceValue(func() map[Object]Groups {
 	either := Groups{
 		Unneeded.For("total_jobs state_count resources_assigned.* mtime server_state net_counter pbs_version license_count", isStatus),
-		Unneeded.For("keep_completed", keptInHistory),
 		Unneeded.For("acl_group_sloppy", "a queue's groups are always matched against all of a user's groups"),
 		Unneeded.For("resources_available.nodes resources_available.nodect", "requests are checked against the nodes themselves"),
 		Unsupported.For("kill_delay", "a job has 2 seconds between SIGTERM and SIGKILL"),
@@ -97,6 +97,7 @@ var uncarried = sync.OnceValue(func() map[Object]Groups {
 	}
 	return map[Object]Groups{
 		Queue: slices.Concat(either, Groups{
+			Unneeded.For("keep_completed", "finished jobs stay in the history, and qstat shows them for the server's keep_completed"),
 			Unneeded.For("route_held_jobs route_waiting_jobs route_retry_time route_lifetime rendezvous_retry alt_router is_transit", "a job is routed as it is submitted, or refused"),
 			Unneeded.For("max_report ghost_queue hostlist reserved_expedite reserved_sync", "it tunes a part of Torque that batchd does not have"),
 			Unsupported.For("max_group_run", "a group's limits are for the whole cluster: see limit under [group.NAME]"),

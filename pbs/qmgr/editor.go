@@ -148,7 +148,9 @@ func (e *Editor) hasQueue(name string) bool {
 	return e.file.Has("queue", name) || e.implied && name == e.policy.DefaultQueue
 }
 
-func unknownQueue(name string) error { return refuse(pbs.ErrUnknownQueue, "%s %.200s", pbs.ErrUnknownQueue, name) }
+func unknownQueue(name string) error {
+	return refuse(pbs.ErrUnknownQueue, "%s %.200s", pbs.ErrUnknownQueue, name)
+}
 
 func (e *Editor) openQueue(verb Verb, name string) error {
 	switch {

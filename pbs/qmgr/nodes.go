@@ -67,7 +67,9 @@ func (e *Editor) FinishNodes() error {
 	return e.file.ListNodes(e.nodes.changed)
 }
 
-func unknownNode(name string) error { return refuse(pbs.ErrUnknownNode, "%s %.200s", pbs.ErrUnknownNode, name) }
+func unknownNode(name string) error {
+	return refuse(pbs.ErrUnknownNode, "%s %.200s", pbs.ErrUnknownNode, name)
+}
 
 func (e *Editor) openNode(verb Verb, name string) error {
 	s := e.nodes

@@ -32,7 +32,9 @@ type Verdict struct {
 func (v Verdict) Error() string { return v.Fate.String() + ": " + v.Why }
 
 // Because gives a fate its reason.
-func (f Fate) Because(format string, args ...any) error { return Verdict{f, fmt.Sprintf(format, args...)} }
+func (f Fate) Because(format string, args ...any) error {
+	return Verdict{f, fmt.Sprintf(format, args...)}
+}
 
 // Note is a verdict on the setting that came with an origin.
 type Note struct {

@@ -17,19 +17,23 @@ type Field struct {
 	Values []string
 }
 
-// Status is what list shows beside the settings, and print leaves out.
-type Status func(object Object, name string) []Field
+// Cluster is what list and print show beside the policy and the nodes.
+type Cluster struct {
+	Name   string
+	Paused bool
+	Queues []*api.QueueStatus
+}
 
-// Show answers list and print. scheduling says whether the cluster starts jobs.
-func (e *Editor) Show(c Command, scheduling bool, server string, status Status) (string, error) {
+// Show answers list and print.
+func (e *Editor) Show(c Command, cluster Cluster) (string, error) {
 	var out strings.Builder
-	names := []string{server}
+	names := []string{cluster.Name}
 	if c.All = c.All || len(c.Names) == 0; c.Object != Server {
 		names = e.resolve(c)
 	}
 	whole := c.Verb == Print && c.Object == Server && len(c.Assignments) == 0
 	if whole {
-		text, _ := e.Show(Command{Verb: Print, Object: Queue}, scheduling, server, status)
+		text, _ := e.Show(Command{Verb: Print, Object: Queue}, cluster)
 		out.WriteString(text)
 	}
 	if c.Verb == Print {
@@ -38,12 +42,12 @@ func (e *Editor) Show(c Command, scheduling bool, server string, status Status) 
 		}[c.Object] + "\n#\n")
 	}
 	for _, name := range names {
-		fields, err := e.fields(c, name, scheduling)
+		fields, err := e.fields(c, name, !cluster.Paused)
 		if err != nil {
 			return out.String(), err
 		}
 		if c.Verb == List {
-			fields = append(status(c.Object, name), fields...)
+			fields = append(e.status(cluster, c.Object, name), fields...)
 		}
 		if fields, err = e.choose(c, name, fields); err != nil {
 			return "", err
@@ -79,6 +83,23 @@ func (e *Editor) fields(c Command, name string, scheduling bool) ([]Field, error
 	return nodeFields(shown), nil
 }
 
+// status is the read-only attributes.
+func (e *Editor) status(cluster Cluster, object Object, name string) []Field {
+	field := func(name, format string, args ...any) Field {
+		return Field{name, []string{fmt.Sprintf(format, args...)}}
+	}
+	if object == Node {
+		return []Field{field("state", "%s", e.nodes.live[name].GetState())}
+	}
+	var queued, held, running uint64
+	for _, q := range cluster.Queues {
+		if object == Server || q.Queue.Name == name {
+			queued, held, running = queued+q.Pending, held+q.Held, running+q.Running
+		}
+	}
+	return []Field{field("total_jobs", "%d", queued+held+running), field("state_count", "Transit:0 Queued:%d Held:%d Waiting:0 Running:%d Exiting:0 Complete:0", queued, held, running)}
+}
+
 // choose keeps the fields that a command names, if it names any.
 func (e *Editor) choose(c Command, name string, fields []Field) ([]Field, error) {
 	if len(c.Assignments) == 0 {
@@ -87,7 +108,9 @@ func (e *Editor) choose(c Command, name string, fields []Field) ([]Field, error)
 	var chosen []Field
 	for _, a := range c.Assignments {
 		before := len(chosen)
-		under := func(name string) bool { return strings.HasPrefix(strings.ToLower(name)+".", strings.ToLower(a.Name())+".") }
+		under := func(name string) bool {
+			return strings.HasPrefix(strings.ToLower(name)+".", strings.ToLower(a.Name())+".")
+		}
 		for _, field := range fields {
 			if under(field.Name) {
 				chosen = append(chosen, field)

@@ -118,6 +118,17 @@ func duration() codec {
 	})
 }
 
+// seconds is a duration that Torque writes as a bare number, and that may be zero.
+func seconds() codec {
+	return single(func(value string) (string, error) {
+		d, err := units.ParseDuration(value)
+		return units.FormatDuration(d), err
+	}, func(item string) string {
+		d, _ := units.ParseDuration(item)
+		return fmt.Sprint(int64(d / time.Second))
+	})
+}
+
 // features are joined by colons. A count or a ppn among them is no feature, and Maui passes over it too.
 func features() codec {
 	read := func(values []string) ([]string, error) {
