@@ -45,8 +45,25 @@ func TestInvariantsHoldUnderAnyCommands(t *testing.T) {
 			h := rapid.SampledFrom(holdings).Draw(t, "holding")
 			r.report(h.Part.Node, rapid.SampledFrom([]*api.Report{
 				r.exited(h.Placement, 0), r.exited(h.Placement, 3), r.started(h.Placement), {Placement: h.Placement, Ready: true},
+				undisturbed(r.exited(h.Placement, 0)), frozen(h.Placement, uint32(small("suspension", 2))),
 				gone(h.Placement, api.Ending(1+small("ending", 7))),
 			}).Draw(t, "report"))
+		}
+		// Chance alone seldom takes a job all the way to suspended.
+		preempt := func(*rapid.T) {
+			placed := slices.Collect(r.m.state.placed.values())
+			if len(placed) == 0 {
+				t.Skip()
+			}
+			job := rapid.SampledFrom(placed).Draw(t, "victim")
+			for _, part := range job.Run.Parts {
+				r.report(part.Node, &api.Report{Placement: job.Run.Placement, Ready: true})
+			}
+			r.report(job.Run.Parts[0].Node, r.started(job.Run.Placement))
+			r.preempt(r.submit(&api.JobSpec{}), api.Preemption(1+small("mode", 2)), job.ID())
+			for _, part := range job.Run.Parts[small("late", 3)/3:] {
+				r.report(part.Node, frozen(job.Run.Placement, r.job(job.ID()).Run.GetSuspensions()))
+			}
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"submit": func(*rapid.T) {
@@ -62,6 +79,13 @@ func TestInvariantsHoldUnderAnyCommands(t *testing.T) {
 				r.apply(r.submitCommand(spec))
 			},
 			"place": place, "place more": place, "report": report, "report more": report,
+			"preempt": preempt,
+			"resume": func(*rapid.T) {
+				for _, job := range slices.Collect(r.m.View().Suspending()) {
+					r.resume(job.ID())
+				}
+				r.resume(anyID())
+			},
 			"control": func(*rapid.T) {
 				id := anyID()
 				target := id.String()
@@ -79,7 +103,7 @@ func TestInvariantsHoldUnderAnyCommands(t *testing.T) {
 				r.must(&api.Command{Op: &api.Command_ControlNodes{ControlNodes: &api.ControlNodesRequest{Action: api.NodeAction_NODE_ACTION_DECLARE_DEAD, Names: []string{name}}}})
 				r.register(name)
 			},
-			"evict": func(*rapid.T) { r.pass(time.Second); r.evict() },
+			"evict": func(*rapid.T) { r.pass(time.Duration(1+30*small("wait", 2)) * time.Second); r.evict() },
 			"snapshot": func(*rapid.T) {
 				r.twin, _ = ReadSnapshot(bytes.NewReader(snapshotOf(r.m.View())))
 			},

@@ -227,16 +227,25 @@ func (r *rig) checkInvariants() {
 	check(err == nil, "read the snapshot: %v", err)
 	check(indicesText(restored.View()) == indicesText(v), "the indices are\n%s\nbut built afresh they are\n%s", indicesText(v), indicesText(restored.View()))
 
-	parts := map[api.JobID]uint32{}
+	parts, lenders := map[api.JobID]uint32{}, map[api.JobID]uint32{}
 	for node := range v.Nodes() {
 		var used Room
+		var lent uint32
 		for h := range v.Holdings(node.Name) {
 			check(used.GPUs&RoomOf(h.Part).GPUs == 0, "a GPU of %s is given twice", node.Name)
-			used = used.Plus(RoomOf(h.Part))
-			if job := v.Holder(h); job != nil {
+			room, job := RoomOf(h.Part), v.Holder(h)
+			if job != nil {
 				parts[job.ID()]++
 			}
+			if h.Lent {
+				desire := v.Assignment(holdingKey(h)).Desire
+				check(desire == api.Desire_DESIRE_SUSPEND || desire == api.Desire_DESIRE_STOP, "a part that lends its CPUs is told %s", desire)
+				room.CPUs, lent = 0, lent+room.CPUs
+				lenders[h.Job.ID()]++
+			}
+			used = used.Plus(room)
 		}
+		check(lent == node.Lent, "%s lends %d CPUs and counts %d", node.Name, lent, node.Lent)
 		check(used == node.Used && used.Minus(node.Total()) == Room{}, "%s holds %v, counts %v and has %v", node.Name, used, node.Used, node.Total())
 	}
 	for job := range v.jobs.values() {
@@ -245,7 +254,13 @@ func (r *rig) checkInvariants() {
 		if job.Array == nil && job.State.Placed() {
 			check(parts[job.ID()] == job.Run.Remaining && job.Run.Remaining > 0, "job %s holds %d parts and counts %d", job.ID(), parts[job.ID()], job.Run.Remaining)
 			check(job.Unmet == 0, "job %s was placed with unmet dependencies", job.ID())
+			run, lending := job.Run, lenders[job.ID()]
+			check(job.State != api.Suspended || lending == run.Remaining, "job %s is suspended with a part that runs", job.ID())
+			check((job.State == api.Suspended) == (run.SuspendedAtNs != 0), "job %s is %s, and its clock disagrees", job.ID(), job.State.Word())
+			check(!run.Suspend || Stopping(run) || lending+run.Unfrozen == run.Remaining, "job %s miscounts its frozen parts", job.ID())
+			check(run.StopAtNs == 0 || run.Stop == api.Stop_STOP_PREEMPT, "job %s has a grace without a preemption", job.ID())
 		}
+		check(len(job.Claim) == 0 || job.State == api.Pending, "job %s is %s and has a claim", job.ID(), job.State.Word())
 		if job.Index == nil && !job.State.Finished() {
 			edges := slices.Collect(v.Awaits(job.Number))
 			check(job.Unmet == uint32(len(edges))+job.Awaited, "job %s counts %d dependencies and has %d", job.ID(), job.Unmet, len(edges))
