@@ -122,22 +122,31 @@ func withPolicyFile(cmd *cobra.Command, run func(ctx context.Context, name strin
 		if len(args) == 0 && isTerminal(os.Stdin) {
 			return usagef("%s needs a policy file, or one on stdin", cmd.Name())
 		}
-		name, text, err := readPolicyFile(args)
-		if unreadable, ok := errors.AsType[*fs.PathError](err); ok {
-			return fmt.Errorf("cannot read the policy %s: %w", name, unreadable.Err)
-		} else if err != nil {
-			return err
-		}
-		p, warnings, err := policy.Review(string(text))
+		name, p, err := loadPolicy(args)
 		if err != nil {
-			return fmt.Errorf("%s: %w", name, err)
-		}
-		for _, warning := range warnings {
-			warn([]string{name + ": " + warning})
+			return err
 		}
 		return run(cmd.Context(), name, p)
 	}
 	return cmd
+}
+
+// loadPolicy reads the policy in the one file named, or on stdin, and prints its warnings.
+func loadPolicy(args []string) (name string, _ *api.Policy, _ error) {
+	name, text, err := readPolicyFile(args)
+	if unreadable, ok := errors.AsType[*fs.PathError](err); ok {
+		return name, nil, fmt.Errorf("cannot read the policy %s: %w", name, unreadable.Err)
+	} else if err != nil {
+		return name, nil, err
+	}
+	p, warnings, err := policy.Review(string(text))
+	if err != nil {
+		return name, nil, fmt.Errorf("%s: %w", name, err)
+	}
+	for _, warning := range warnings {
+		warn([]string{name + ": " + warning})
+	}
+	return name, p, nil
 }
 
 // readPolicyFile stops just past the limit, which is enough for the parser to refuse it.
