@@ -77,20 +77,26 @@ func AccountOf(ctx context.Context, self string) (*account.User, error) {
 	if !ok || caller.User.Name == "" {
 		return nil, connect.NewError(connect.CodeUnauthenticated, "only a user of an enrolled host may make this call")
 	}
-	name := api.HostName(self)
 	user, err := account.ByName(caller.User.Name)
 	if err != nil {
-		return nil, connect.Errorf(connect.CodeFailedPrecondition, "%s: %v", name, err)
+		return nil, connect.Errorf(connect.CodeFailedPrecondition, "%s: %v", api.HostName(self), err)
 	}
-	switch {
-	case caller.Peer.IsServer() || caller.Peer.Host() == self:
-	case caller.User.System || account.IsSystem(user.UID):
-		return nil, connect.Errorf(connect.CodePermissionDenied, "%s is a system account on %s, for which only a server may speak", user.Name, name)
-	case self == api.Host(api.Role_ROLE_SERVER, name) && int(user.UID) == os.Geteuid():
-		// That account can read the cluster's keys.
-		return nil, connect.Errorf(connect.CodePermissionDenied, "the server %s runs as %s, for whom only a server may speak there", name, user.Name)
+	if err := caller.maySpeakFor(user, self, uint32(os.Geteuid())); err != nil {
+		return nil, err
 	}
 	return user, nil
+}
+
+func (c Caller) maySpeakFor(user *account.User, self string, daemonUID uint32) error {
+	switch name := api.HostName(self); {
+	case c.Peer.IsServer() || c.Peer.Host() == self:
+	case c.User.System || account.IsSystem(user.UID):
+		return connect.Errorf(connect.CodePermissionDenied, "%s is a system account on %s, for which only a server may speak", user.Name, name)
+	case self == api.Host(api.Role_ROLE_SERVER, name) && user.UID == daemonUID:
+		// That account can read the cluster's keys.
+		return connect.Errorf(connect.CodePermissionDenied, "the server %s runs as %s, for whom only a server may speak there", name, user.Name)
+	}
+	return nil
 }
 
 type connectionKey struct{}
