@@ -3,6 +3,7 @@ package e2e
 import (
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/batchd/batchd/e2e/rig"
@@ -28,6 +29,12 @@ func TestLocalRunsTheExample(t *testing.T) {
 	want(t, "error", err, nil)
 	example := c.Admin.Exec("cat", filepath.Join(root, "docs", "examples", "hello.pbs")).Stdout
 	want(t, "the example prints nothing", c.Admin.Run("local", c.Write("hello.pbs", example)) == "", false)
+}
+
+func TestLocalRunsUnderATemporaryDirectoryTooLongForASocket(t *testing.T) {
+	c := cluster(t, 0)
+	long := c.Mkdir(strings.Repeat("d", 100))
+	want(t, "output", c.User.Exec("env", "TMPDIR="+long, "batchd", "local", c.Script("job", "echo ran")).Stdout, "ran\n")
 }
 
 func TestLocalKeepsItsQueue(t *testing.T) {

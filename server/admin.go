@@ -12,6 +12,7 @@ import (
 
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/pki"
+	"github.com/batchd/batchd/api/units"
 	"github.com/batchd/batchd/fsm"
 	"github.com/batchd/batchd/fsm/policy"
 	"github.com/batchd/batchd/sched"
@@ -55,6 +56,7 @@ func (b batchService) ListNodes(ctx context.Context, _ *api.ListNodesRequest) (*
 		status.Reason = strings.Join(slices.DeleteFunc(remarks, func(text string) bool { return text == "" }), "; ")
 		response.Nodes = append(response.Nodes, status)
 	}
+	slices.SortFunc(response.Nodes, func(a, b *api.NodeStatus) int { return units.CompareNames(a.Name, b.Name) })
 	return response, nil
 }
 

@@ -73,6 +73,9 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	s.noteAddresses()
+	if len(config.Join) > 0 && len(s.raft.members()) == 1 && len(s.raft.voters()) == 1 && s.raft.voters()[0].ID == s.raft.self {
+		s.log.Warn("--join has no effect, since the data directory holds a cluster of this server alone: to join another, empty it", "data_dir", config.DataDir)
+	}
 	if !config.Private {
 		member, err := gossip.Start(gossip.Config{
 			Host: daemon.Identity.Host(), Bind: daemon.Listener.Addr().String(), Advertise: daemon.Address,

@@ -127,7 +127,7 @@ func openSupervisor(home *os.File, hello *api.SupervisorHello) (*supervisor, err
 	}
 	scratch, err := openScratch(hello.ScratchParent, j.footprint.GetScratch())
 	if err != nil {
-		return nil, fmt.Errorf("cannot make a scratch directory for jobs: %w; set TMPDIR to a directory that every user can reach", err)
+		return nil, fmt.Errorf("cannot make a scratch directory for jobs: %w; set --scratch-dir or TMPDIR to a directory that every user can reach", err)
 	}
 	cores := cgroup.ReadCores()
 	tree := cgroup.Open(footprint.Tree, !hello.NoCgroups)

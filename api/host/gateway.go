@@ -23,7 +23,8 @@ import (
 	"github.com/batchd/batchd/api/client"
 )
 
-const maxSocketPath = 107
+// MaxSocketPath is the longest path that a unix socket can have.
+const MaxSocketPath = 107
 
 func (d *Daemon) listenOnSocket() (err error) {
 	defer func() {
@@ -31,8 +32,8 @@ func (d *Daemon) listenOnSocket() (err error) {
 			err = fmt.Errorf("cannot listen on the socket %s: %w: choose another with --socket", d.Socket, err)
 		}
 	}()
-	if len(d.Socket) > maxSocketPath {
-		return fmt.Errorf("its path is over %d bytes long", maxSocketPath)
+	if len(d.Socket) > MaxSocketPath {
+		return fmt.Errorf("its path is over %d bytes long", MaxSocketPath)
 	}
 	if err := os.MkdirAll(filepath.Dir(d.Socket), 0o755); err != nil {
 		return err
@@ -157,7 +158,7 @@ func (g *gateway) proxy(user User, host, address string) *httputil.ReverseProxy 
 		},
 		Transport:  g.daemon.transport(host),
 		BufferPool: &copyBuffers,
-		ErrorLog:   log.New(connectionLog{g.daemon.Log}, "", 0),
+		ErrorLog:   log.New(connectionLog{g.daemon}, "", 0),
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
 			refuse(w, r, fmt.Errorf("%s at %s: %w", host, address, err))
 		},

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/gofrs/flock"
@@ -57,6 +58,8 @@ type Daemon struct {
 	socket      net.Listener
 	credentials credentials
 	transports  transports
+	// quietUntilNs is when a daemon of another cluster may next be logged.
+	quietUntilNs atomic.Int64
 }
 
 // Open claims the data directory, port and socket, or says in one line which is taken.
@@ -101,7 +104,7 @@ func (d *Daemon) Close() {
 func (d *Daemon) lockDataDir() error {
 	// Others may pass through, to a socket that is kept here. Every file is private.
 	if err := os.MkdirAll(d.DataDir, 0o711); err != nil {
-		return fmt.Errorf("cannot make the data directory: %w: choose another with --data-dir", err)
+		return fmt.Errorf("cannot make the data directory: %w: run as root, or choose another with --data-dir", err)
 	}
 	d.lock = flock.New(filepath.Join(d.DataDir, "lock"))
 	locked, err := d.lock.TryLock()
@@ -142,8 +145,11 @@ func (d *Daemon) listen() error {
 	return nil
 }
 
-// WithPort gives an address a port if it has none.
+// WithPort gives an address a port if it has none. A bare number is a port.
 func WithPort(address string, port int) string {
+	if _, err := strconv.ParseUint(address, 10, 16); err == nil {
+		return ":" + address
+	}
 	if _, _, err := net.SplitHostPort(address); err == nil {
 		return address
 	}

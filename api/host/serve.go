@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"fmt"
 	"log"
-	"log/slog"
 	"net"
 	"net/http"
 	"strings"
@@ -18,7 +17,10 @@ import (
 	"github.com/batchd/batchd/api/client"
 )
 
-const headerTimeout = 10 * time.Second
+const (
+	headerTimeout = 10 * time.Second
+	strangerPause = 10 * time.Second
+)
 
 // Routes is what a daemon serves, and where it sends the rest.
 type Routes struct {
@@ -49,7 +51,7 @@ func (d *Daemon) Serve(ctx context.Context, routes Routes) error {
 	serve := func(server *http.Server, listener net.Listener) {
 		server.BaseContext = func(net.Listener) context.Context { return ctx }
 		server.ReadHeaderTimeout = headerTimeout
-		server.ErrorLog = log.New(connectionLog{d.Log}, "", 0)
+		server.ErrorLog = log.New(connectionLog{d}, "", 0)
 		context.AfterFunc(ctx, func() { _ = server.Close() })
 		group.Go(func() error {
 			if err := server.Serve(listener); ctx.Err() == nil {
@@ -83,17 +85,21 @@ func (d *Daemon) Serve(ctx context.Context, routes Routes) error {
 }
 
 // connectionLog passes on net/http's complaints. Most are of connections that merely broke.
-type connectionLog struct{ log *slog.Logger }
+type connectionLog struct{ *Daemon }
 
 func (l connectionLog) Write(line []byte) (int, error) {
 	text := strings.TrimSpace(string(line))
 	switch {
 	case strings.Contains(text, "certificate"):
-		l.log.Warn("refused a daemon whose token or certificate is not this cluster's", "error", text)
+		// Such a daemon tries again many times a second.
+		if now := time.Now(); now.UnixNano() >= l.quietUntilNs.Load() {
+			l.quietUntilNs.Store(now.Add(strangerPause).UnixNano())
+			l.Log.Warn("refused a daemon whose token or certificate is not this cluster's", "error", text)
+		}
 	case strings.Contains(text, "panic"):
-		l.log.Error(text)
+		l.Log.Error(text)
 	default:
-		l.log.Debug(text)
+		l.Log.Debug(text)
 	}
 	return len(line), nil
 }

@@ -105,15 +105,20 @@ func splitName(name string) numberedName {
 	return numberedName{prefix, name[len(prefix):end], name[end:]}
 }
 
+func (a numberedName) compare(b numberedName) int {
+	return cmp.Or(cmp.Compare(a.prefix, b.prefix), cmp.Compare(a.suffix, b.suffix), cmp.Compare(len(a.digits), len(b.digits)), cmp.Compare(a.digits, b.digits))
+}
+
+// CompareNames orders names as people do, with n2 before n10.
+func CompareNames(a, b string) int { return splitName(a).compare(splitName(b)) }
+
 // FoldNames writes a set of names, sorted, as ExpandNames reads them.
 func FoldNames(names []string) string {
 	split := make([]numberedName, len(names))
 	for i, name := range names {
 		split[i] = splitName(name)
 	}
-	slices.SortFunc(split, func(a, b numberedName) int {
-		return cmp.Or(cmp.Compare(a.prefix, b.prefix), cmp.Compare(a.suffix, b.suffix), cmp.Compare(len(a.digits), len(b.digits)), cmp.Compare(a.digits, b.digits))
-	})
+	slices.SortFunc(split, numberedName.compare)
 	split = slices.Compact(split)
 	var groups []string
 	for len(split) > 0 {

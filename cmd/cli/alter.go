@@ -33,8 +33,8 @@ func alterCommand(a *app) *cobra.Command {
 		Long: `Change what the flags name, and leave the rest of each job as it is. --walltime
 also takes a change, such as +30m. Most changes need a job that still waits.
 
-Name jobs by ID, by array range or with the filters --user, --in-queue and --state.
-Without an ID or --user, only your own jobs are chosen.`,
+Name jobs by ID, by array range or with the filters --user, --in-queue and
+--state. Without an ID or --user, only your own jobs are chosen.`,
 		Example: `  batchd alter --cpus 16 --mem 32G 42
   batchd alter --walltime +30m 42
   batchd alter --array-limit 100 43

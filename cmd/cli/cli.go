@@ -51,11 +51,15 @@ func (a *app) dial() (*client.Client, error) {
 
 // Main runs a command line and gives its exit status. links are the names that batchd links makes.
 func Main(args, links []string) int {
-	root := newRoot(&app{timeout: client.DefaultPatience, links: links})
+	a := &app{timeout: client.DefaultPatience, links: links}
+	root := newRoot(a)
 	// cobra reports wrong flags, arguments and commands before it runs this.
 	understood := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		err := flagsFromEnv(cmd.Flags())
+		if err == nil && a.timeout <= 0 {
+			err = errors.New("--timeout must be more than 0")
+		}
 		understood = err == nil
 		return err
 	}
@@ -90,6 +94,7 @@ func newRoot(a *app) *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	wrapFlagHelp(root)
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.socket, "socket", "", "the unix socket of this host's daemon, a `PATH`")
 	flags.Var(durationValue(&a.timeout), "timeout", "wait this long for a reply, 10m at most")
@@ -109,6 +114,21 @@ func newRoot(a *app) *cobra.Command {
 		}
 	}
 	return root
+}
+
+// wrapFlagHelp keeps the list of flags within 80 columns.
+func wrapFlagHelp(root *cobra.Command) {
+	const columns = 80
+	usage := root.UsageFunc()
+	root.SetUsageFunc(func(cmd *cobra.Command) error {
+		var text strings.Builder
+		out, flags := cmd.OutOrStderr(), cmd.LocalFlags()
+		cmd.SetOut(&text)
+		err := usage(cmd)
+		cmd.SetOut(out)
+		fmt.Fprint(out, strings.Replace(text.String(), flags.FlagUsages(), flags.FlagUsagesWrapped(columns), 1))
+		return err
+	})
 }
 
 const envAnnotation = "env"

@@ -26,11 +26,11 @@ func execCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "exec [--node NAME | --each-node | --each-cpu] [--job ID] -- COMMAND [ARG...]",
 		Short: "Run a command on the nodes of a running job",
-		Long: `Run a command inside a job's allocation, by default once on its first node. The job
-is the one that this is called in, or one of yours given with --job.
+		Long: `Run a command inside a job's allocation, by default once on its first node. The
+job is the one that this is called in, or one of yours given with --job.
 
 The command starts in the current directory. Several copies have no input, and
-their output is mixed by whole lines. The exit status is the first that is not 0.`,
+their output is mixed by whole lines. The exit status is the first non-zero one.`,
 		Example: `  batchd exec --each-node -- hostname
   batchd exec --each-cpu -- sh -c './sweep $PBS_VNODENUM'
   batchd exec --job 42 --node n3 -- top`,

@@ -46,7 +46,7 @@ func printJobDetail(w io.Writer, job *api.Job) {
 		s.WriteString("Events:\n")
 	}
 	for _, e := range job.Events {
-		fmt.Fprintf(&s, "  %s  %-9s  %s\n", localTime(e.TimeNs), e.State.Word(), printable(e.Text+textIf(!strings.HasSuffix(e.Text, "by "+e.Actor) && e.Actor != "", " (by "+e.Actor+")")))
+		fmt.Fprintf(&s, "  %s  %-9s  %s\n", localTime(e.TimeNs), e.State.Word(), printable(e.Text+textIf(e.Actor != "" && !strings.HasSuffix(e.Text, "by "+e.Actor) && !strings.HasPrefix(e.Text, e.Actor+" "), " (by "+e.Actor+")")))
 	}
 	_, _ = io.WriteString(w, s.String())
 }

@@ -137,7 +137,7 @@ func (l *localDaemons) runScripts(ctx context.Context, scripts []string) error {
 			return fmt.Errorf("%s asks to be held, and nobody could release it on a throw-away cluster: remove its -h", script)
 		}
 	}
-	dir, err := os.MkdirTemp(l.config.DataDir, "batchd-local-")
+	dir, err := throwAwayDir(l.config.DataDir)
 	if err != nil {
 		return err
 	}
@@ -154,6 +154,19 @@ func (l *localDaemons) runScripts(ctx context.Context, scripts []string) error {
 		return err
 	}
 	return exitStatus(status)
+}
+
+// throwAwayDir makes a directory in parent, or else in a temporary directory that is short enough for a socket.
+func throwAwayDir(parent string) (string, error) {
+	const prefix = "batchd-local-"
+	if parent != "" {
+		if err := os.MkdirAll(parent, 0o700); err != nil {
+			return "", err
+		}
+	} else if len(client.LocalSocket(filepath.Join(os.TempDir(), prefix+"4294967295"))) > host.MaxSocketPath {
+		parent = "/tmp"
+	}
+	return os.MkdirTemp(parent, prefix)
 }
 
 // runRequests submits all the jobs, then shows their output one after another.

@@ -73,6 +73,9 @@ func nodesCommand(a *app) *cobra.Command {
 		if unknown := slices.DeleteFunc(names, func(name string) bool { return listed[name] }); len(unknown) > 0 {
 			return nil, nil, fmt.Errorf("there is no node %.200s: batchd nodes lists those that there are", units.FoldNames(unknown))
 		}
+		if len(nodes) == 0 {
+			notef(os.Stderr, "no node has joined: run batchd agent on each")
+		}
 		return nodes, nodeTable(nodes), nil
 	})
 }

@@ -17,9 +17,10 @@ func runCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [flags] [-- COMMAND [ARG...]]",
 		Short: "Run a command, or a shell, as a job on this terminal",
-		Long: `Queue a job, wait until it starts, and run a command in it with this terminal, or
-with this input and output. The default command is your shell. The job ends when
-the command does, or when this client goes away. The exit status is the command's.`,
+		Long: `Queue a job, wait until it starts, and run a command in it with this terminal,
+or with this input and output. The default command is your shell. The job ends
+when the command does, or when this client goes away. The exit status is the
+command's.`,
 		Example: `  batchd run --cpus 4 --gpus 1 --walltime 1h
   batchd run --nodes 2 --cpus 8 -- mpirun ./a.out
   batchd run --mem 64G -- sort <big >sorted`,

@@ -111,7 +111,7 @@ func (o *statusOptions) show(ctx context.Context, c *client.Client, filter *api.
 	} else if err = c.EachJob(ctx, &api.ListJobsRequest{Filter: filter, All: o.all, Members: o.members}, view.row); err != nil {
 		return err
 	} else if text, ok := view.(*textView); ok && len(text.rows) == 0 {
-		notef(os.Stderr, "no jobs%s", textIf(!o.all && len(filter.States)+len(filter.Ids) == 0, " are waiting or running; --all lists finished ones"))
+		notef(os.Stderr, "no jobs%s%s", textIf(o.isSet(), " of that kind"), textIf(!o.all && len(filter.States)+len(filter.Ids) == 0, " are waiting or running; --all lists finished ones"))
 	}
 	if err := view.finish(); err != nil {
 		return err

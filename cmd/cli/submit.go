@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -68,6 +69,9 @@ func (s *submission) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
+	if cmd.ArgsLenAtDash() != 0 {
+		warnOfLateFlag(cmd, args)
+	}
 	if s.dryRun {
 		return s.show(cmd.OutOrStdout(), request.Spec)
 	}
@@ -90,6 +94,17 @@ func (s *submission) run(cmd *cobra.Command, args []string) error {
 		return voice.ExitWithJob(cmd.Context(), c, id)
 	}
 	return nil
+}
+
+// warnOfLateFlag keeps a request that was typed after the script from being dropped unseen.
+func warnOfLateFlag(cmd *cobra.Command, args []string) {
+	for _, arg := range args[1:] {
+		flag, _, _ := strings.Cut(arg, "=")
+		if name, long := strings.CutPrefix(flag, "--"); long && cmd.Flags().Lookup(name) != nil && !cmd.Flags().Changed(name) {
+			warn([]string{flag + " follows the script, and so is passed to it: put it before the script if it is meant for submit"})
+			return
+		}
+	}
 }
 
 func (s *submission) read(args []string, isCommand bool) (*steps.Draft, error) {
