@@ -109,7 +109,8 @@ func (f simulateFlags) check(cmd *cobra.Command, args []string) error {
 	case f.html != "" && slices.ContainsFunc(slices.Concat(args, f.policies), func(input string) bool { return isOneFile(input, f.html) }):
 		return usagef("--html %s would overwrite an input", f.html)
 	}
-	return nil
+	_, _, err := f.period(time.Now())
+	return err
 }
 
 func isOneFile(a, b string) bool {
