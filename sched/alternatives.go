@@ -51,7 +51,9 @@ func (d dimension) at(r *api.Resources, steps int) *api.Resources {
 
 // alternatives finds the largest requests short of a job's own that would start now, even from the back of the line.
 func (p *pass) alternatives(job *api.Job) (found []*api.Resources) {
-	if p.blocker != nil && *p.blocker != job.ID() {
+	// The pass leaves the job out, since any hold of its own would go to another.
+	p.watcher, p.absent = func(*entry) bool { return true }, job
+	if p.run(); p.blocker != nil {
 		return nil
 	}
 	starts := func(r *api.Resources) bool {
@@ -59,7 +61,6 @@ func (p *pass) alternatives(job *api.Job) (found []*api.Resources) {
 		other.Spec = api.Shallow(job.Spec)
 		other.Spec.Resources = r
 		e := p.aside(other)
-		e.instead = job.ID()
 		s, over := p.searchNow(e, hard)
 		return over == nil && !p.closed(e.request) && s.fit() != nil
 	}

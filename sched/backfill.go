@@ -10,8 +10,10 @@ import (
 
 // backfill is how far a pass has got with the jobs that found no room.
 type backfill struct {
-	depth int
-	holds []*hold
+	// strictness is that of the round.
+	strictness strictness
+	depth      int
+	holds      []*hold
 	// checkpoints holds, by node, what each hold leaves there at its start.
 	checkpoints map[int][]checkpoint
 	classes     map[classKey]*class
@@ -56,6 +58,10 @@ func (p *pass) classOf(e *entry) *class {
 // round gives each job its turn under one strictness of the limits. It gives
 // the entries that only their soft limits kept back, and false if the pass is over.
 func (p *pass) round(entries []*entry, s strictness) (overSoft []*entry, more bool) {
+	p.strictness = s
+	for _, t := range p.tallies {
+		t.promised = nil
+	}
 	turn := func(e *entry) verdict {
 		v, limited := p.takeTurn(e, s)
 		if limited && s == soft {
@@ -96,15 +102,18 @@ func (p *pass) takeTurn(e *entry, s strictness) (_ verdict, limited bool) {
 		return endPass, false
 	}
 	switch id := e.id(); {
-	case p.settled[id]:
+	case p.settled[id] || p.absent != nil && id == p.absent.ID():
 		return nextJob, false
-	case p.atArrayLimit(id):
+	case p.atArrayLimit(id) || p.absent != nil && p.absent.Array != nil && id.Number == p.absent.Number:
 		return nextArray, false
 	case p.hopeless(e) || e.lane.queue.GetStopped() || p.closed(p.requestOf(e)):
 		return dropShape, false
 	}
 	now, over := p.searchNow(e, s)
 	if over != nil {
+		if e.overdue {
+			p.promise(e, over)
+		}
 		return dropShape, true
 	}
 	if takes := now.find(); takes != nil {
@@ -147,7 +156,7 @@ func (p *pass) reachOf(e *entry) (within reach) {
 		likely = until
 	}
 	for i, h := range p.holds {
-		if (h.from < likely || h.firm && h.from < until) && !mayPreempt(r.qos, h.qos) && h.id != e.instead {
+		if (h.from < likely || h.firm && h.from < until) && !mayPreempt(r.qos, h.qos) {
 			within.holds[i/64] |= 1 << (i % 64)
 		}
 	}

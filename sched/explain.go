@@ -40,7 +40,10 @@ func (e *Explainer) Explain(job *api.Job) Why {
 	if job.Array == nil && job.State.Placed() {
 		return e.placed(job)
 	}
-	if job.State != api.Pending && job.Array.GetPending() == 0 {
+	if job.State == api.Pending && !waits(job) {
+		return Why{api.ReasonPriority, "its members are starting"}
+	}
+	if !waits(job) {
 		return Why{job.Reason, job.Detail}
 	}
 	array := e.view.Record(api.WholeJob(job.Number))
@@ -49,7 +52,7 @@ func (e *Explainer) Explain(job *api.Job) Why {
 		return Why{api.ReasonDependency, e.dependencies(array)}
 	case job.NotBeforeNs != 0 && job.NotBeforeNs == job.Spec.BeginNs:
 		return Why{api.ReasonBegin, fmt.Sprintf("may begin in %s", e.until(job.NotBeforeNs))}
-	case array.GetArray() != nil && fsm.Headroom(array) == 0:
+	case e.atOwnLimit(job):
 		return Why{api.ReasonLimit, fmt.Sprintf("the array runs at most %s at once", count(array.Spec.Array.Limit, "member"))}
 	case e.view.Paused != "":
 		return Why{api.ReasonPaused, "scheduling is paused: " + e.view.Paused}
@@ -70,6 +73,16 @@ func nodeNames(parts []*api.Part) string {
 		names = append(names, part.Node)
 	}
 	return fmt.Sprintf("%.200s", units.FoldNames(names))
+}
+
+// waits reports whether a job, or a member of an array, is pending.
+func waits(job *api.Job) bool {
+	return job.Array == nil && job.State == api.Pending || job.Array.GetPending() > 0
+}
+
+func (e *Explainer) atOwnLimit(job *api.Job) bool {
+	array := e.view.Record(api.WholeJob(job.Number))
+	return array.GetArray() != nil && fsm.Headroom(array) == 0
 }
 
 func (e *Explainer) until(ns int64) string {

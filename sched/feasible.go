@@ -37,7 +37,7 @@ func Feasible(v *fsm.View, spec *api.JobSpec) error {
 // A limit of no jobs at all is how an operator pauses a party, so it refuses nothing.
 func aloneWithinLimits(p *api.Policy, spec *api.JobSpec) (maxNodes int, err error) {
 	r := request{spec: spec, totals: spec.Resources.Totals()}
-	asks := fsm.AmountOf(r.totals, r.fewestNodes())
+	asks := r.amount()
 	asks.Jobs, maxNodes = 0, unbounded
 	for _, party := range fsm.Parties(spec) {
 		limits := party.Limits(p)

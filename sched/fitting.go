@@ -31,6 +31,9 @@ func Fitting(view *fsm.View, was *api.JobSpec, warnings *[]string) func(*api.Job
 		if err := view.CheckQueued(spec, was); err != nil {
 			return err
 		}
+		if _, err := aloneWithinLimits(view.Policy, spec); err != nil {
+			return connect.Errorf(connect.CodeOutOfRange, "this job could never run: %v", err)
+		}
 		found := MatchAttributes(view, spec.Resources)
 		if err := Feasible(view, spec); errors.Is(err, ErrNoNodes) {
 			found = append(found, err.Error()+": the job waits for an agent to join")

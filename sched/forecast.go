@@ -19,12 +19,11 @@ const (
 // InFull adds a waiting job's priority, expected start and alternatives to its reason.
 func (e *Explainer) InFull(job *api.Job) *api.Explanation {
 	full := &api.Explanation{Job: api.Shallow(job)}
-	waits := job.State == api.Pending || job.Array.GetPending() > 0
-	if waits {
+	if waits(job) {
 		e.run()
 	}
 	why := e.Explain(job)
-	if full.Job.Reason, full.Job.Detail = why.Reason, why.Detail; !waits {
+	if full.Job.Reason, full.Job.Detail = why.Reason, why.Detail; !waits(job) {
 		return full
 	}
 	fresh := newPass(e.view, e.health, e.now)
@@ -35,15 +34,17 @@ func (e *Explainer) InFull(job *api.Job) *api.Explanation {
 	switch {
 	case job.NotBeforeNs != 0 && job.Unmet == 0:
 		full.ExpectedStartNs, full.StartNote = job.NotBeforeNs, "at the earliest"
-	case why.Reason == api.ReasonPaused || !fsm.Ready(job) && job.Array == nil || why.Reason == api.ReasonDependency:
+	case why.Reason == api.ReasonPaused || why.Reason == api.ReasonDependency:
 		full.StartNote = "it is not in line yet"
+	case e.atOwnLimit(job):
+		full.StartNote = "it waits for one of its array's members to end"
 	case len(job.Claim) > 0 || o.preempts:
 		full.ExpectedStartNs, full.StartNote = e.now.UnixNano(), "once the jobs that it preempts have gone"
 	default:
 		fresh.countAhead(job, full)
 		e.expect(job, o, full)
 		if !o.starts {
-			full.Alternatives = e.pass.alternatives(job)
+			full.Alternatives = newPass(e.view, e.health, e.now).alternatives(job)
 		}
 	}
 	return full

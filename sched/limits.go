@@ -23,9 +23,9 @@ func (s strictness) of(l *api.Limit) int64 {
 	case l == nil || s == hard && l.Hard == nil:
 		return math.MaxInt64
 	case s == hard:
-		return bytes(*l.Hard)
+		return signed(*l.Hard)
 	}
-	return bytes(l.Soft)
+	return signed(l.Soft)
 }
 
 // tally is how near a party is to its limits.
@@ -35,6 +35,8 @@ type tally struct {
 	placed fsm.Amount
 	// waiting counts its jobs that have had their turn and found no room.
 	waiting int64
+	// promised is an overdue job for which the party's jobs must leave room under its limits.
+	promised *entry
 }
 
 // tallyOf is nil for a party without limits.
@@ -105,24 +107,38 @@ func (x *excess) String() string {
 
 // checkLimits gives the limit that keeps a job back, or else the most nodes that it may take.
 // A hold that the job would meet counts as running, so that the job leaves it room under the limits too.
-func (p *pass) checkLimits(e *entry, within *reach, s strictness) (_ *excess, maxNodes int) {
+// A firm one always does, since it would be lost if its job were past a limit meanwhile.
+func (p *pass) checkLimits(e *entry, within *reach, asked strictness) (_ *excess, maxNodes int) {
 	maxNodes = unbounded
 	for _, t := range e.lane.tallies {
-		has := t.placed
+		has, s := t.placed, asked
+		if first := t.promised; first != nil && first.id() != e.id() {
+			has = has.Plus(1, first.request.amount())
+		}
 		for i, h := range p.holds {
-			if within.meets(i) && fsm.Parties(h.spec)[t.party.Kind] == t.party {
+			if (within.meets(i) || h.firm && h.id != e.id()) && fsm.Parties(h.spec)[t.party.Kind] == t.party {
 				has = has.Plus(1, fsm.AmountOf(h.totals, len(h.takes)))
+				if h.firm {
+					s = min(s, h.within)
+				}
 			}
 		}
-		if x := exceeded(t.party, t.limits, has, fsm.AmountOf(e.request.totals, e.request.fewestNodes()), s); x != nil {
+		if x := exceeded(t.party, t.limits, has, e.request.amount(), s); x != nil {
 			return x, 0
 		}
-		if most := soft.of(t.limits.Queued); s == soft && t.countsWaiting() && t.waiting >= most {
+		if most := soft.of(t.limits.Queued); asked == soft && t.countsWaiting() && t.waiting >= most {
 			return &excess{party: t.party, noun: "job", has: t.waiting, limit: most, waiting: true, soft: true}, 0
 		}
 		maxNodes = int(min(int64(maxNodes), s.of(t.limits.Nodes)-has.Nodes))
 	}
 	return nil, maxNodes
+}
+
+// promise keeps smaller jobs of one party from overtaking an overdue job under that party's limit for ever. It holds no node.
+func (p *pass) promise(e *entry, over *excess) {
+	if t := p.tallies[over.party]; t.promised == nil && !over.waiting && over.asks <= over.limit {
+		t.promised = new(*e)
+	}
 }
 
 // countWaiting counts a job that found no room against its parties, and with rest, those behind it in its shape.

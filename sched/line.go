@@ -22,8 +22,6 @@ type entry struct {
 	members       []uint32
 	member        int
 	gpus, overdue bool
-	// instead is the job that a made-up request would replace, and whose hold is thus no obstacle.
-	instead api.JobID
 }
 
 // verdict is what becomes of an entry after its turn.

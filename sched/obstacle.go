@@ -69,7 +69,7 @@ func (e *Explainer) inLine(job *api.Job) Why {
 	shape := fsm.ShapeOf(job)
 	found, known := e.shapes[shape]
 	if !known {
-		found = e.obstacleTo(job)
+		found = e.obstacleTo(job, nil)
 		put(&e.shapes, shape, found)
 	}
 	switch o := e.outcomes[job.ID()]; {
@@ -78,9 +78,8 @@ func (e *Explainer) inLine(job *api.Job) Why {
 	case o.preempts:
 		return Why{api.ReasonResources, "room is being cleared for it"}
 	case o.hold != nil:
-		if found.Reason == api.ReasonPriority || found.Reason == api.ReasonLimit {
-			found.Why = Why{api.ReasonResources, "the room that is free is not enough once the jobs before it have theirs"}
-		}
+		// The shape's obstacle may be this very hold.
+		found = e.obstacleTo(job, o.hold)
 		found.Detail += "; room is reserved for it " + e.when(o.hold)
 	case found.rival != nil:
 		found.Detail += fmt.Sprintf("; job %s holds the reservation", found.rival.id)
@@ -95,16 +94,23 @@ func (e *Explainer) when(h *hold) string {
 	return "in " + e.until(h.from)
 }
 
-// obstacleTo lifts the rules one after another, from the plainest, until the job would start.
-func (e *Explainer) obstacleTo(job *api.Job) obstacle {
+// obstacleTo lifts the rules one after another, from the plainest, until the job would start. own is its hold, if it has one.
+func (e *Explainer) obstacleTo(job *api.Job, own *hold) obstacle {
 	p := e.begin()
 	entry := p.aside(job)
 	r := entry.request
 	if p.closed(r) {
 		return obstacle{Why: Why{api.ReasonReservation, e.shut(r)}}
 	}
+	if own != nil {
+		// Its own hold and the later ones were not there at its turn.
+		defer func(all []*hold) { p.holds = all }(p.holds)
+		p.holds = p.holds[:slices.Index(p.holds, own)]
+	}
 	over, maxNodes := p.checkLimits(entry, &reach{}, hard)
-	if over != nil {
+	if own != nil {
+		maxNodes = max(maxNodes, len(own.takes))
+	} else if over != nil {
 		return obstacle{Why: Why{api.ReasonLimit, over.String()}}
 	}
 	if e.unheld == nil {
@@ -122,7 +128,7 @@ func (e *Explainer) obstacleTo(job *api.Job) obstacle {
 	}
 	if !e.ran {
 		e.run()
-		return e.obstacleTo(job)
+		return e.obstacleTo(job, nil)
 	}
 	return obstacle{Why: e.yields(entry)}
 }
@@ -137,7 +143,7 @@ func (e *Explainer) yields(entry *entry) Why {
 	within := p.reachOf(entry)
 	text := "there is room, and jobs are being started in priority order"
 	if rival := e.rival(r, &within); now.fit() == nil && rival != nil {
-		text = fmt.Sprintf("the free room is reserved for job %s, which starts %s", rival.id, e.when(rival))
+		text = fmt.Sprintf("the free room is kept for job %s, which starts %s", rival.id, e.when(rival))
 		if r.duration == fsm.Forever {
 			text += "; this one has no walltime, so it might delay that"
 		} else {

@@ -85,6 +85,9 @@ func (c *cluster) confine(r *request, names []string) {
 	r.confined, r.sets = true, sets
 }
 
+// amount is the least that the request counts for under limits.
+func (r *request) amount() fsm.Amount { return fsm.AmountOf(r.totals, r.fewestNodes()) }
+
 // fewestNodes is the least that the request can be placed on.
 func (r *request) fewestNodes() int {
 	if r.spec.Resources.Arrangement == api.Arrangement_ARRANGEMENT_SCATTER {

@@ -11,17 +11,17 @@ import (
 // room is an amount of one node's resources. It is signed, since more can be promised than is free yet.
 type room struct{ cpus, gpus, mem int64 }
 
-func bytes(n uint64) int64 { return int64(min(n, math.MaxInt64/4)) }
+func signed(n uint64) int64 { return int64(min(n, math.MaxInt64/4)) }
 
 func roomOf(r fsm.Room) room {
-	return room{int64(r.CPUs), int64(bits.OnesCount64(r.GPUs)), bytes(r.MemBytes)}
+	return room{int64(r.CPUs), int64(bits.OnesCount64(r.GPUs)), signed(r.MemBytes)}
 }
 
 func partRoom(part *api.Part) room {
-	return room{int64(part.Cpus), int64(len(part.Gpus)), bytes(part.MemBytes)}
+	return room{int64(part.Cpus), int64(len(part.Gpus)), signed(part.MemBytes)}
 }
 
-func shareRoom(c *api.Chunk) room { return room{int64(c.Cpus), int64(c.GetGpus()), bytes(c.MemBytes)} }
+func shareRoom(c *api.Chunk) room { return room{int64(c.Cpus), int64(c.GetGpus()), signed(c.MemBytes)} }
 
 func (r room) plus(n int64, o room) room {
 	return room{r.cpus + n*o.cpus, r.gpus + n*o.gpus, r.mem + n*o.mem}

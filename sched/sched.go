@@ -93,6 +93,8 @@ type pass struct {
 	// watcher, if set, is told of each turn before it is taken, and may end the pass.
 	// With one, the pass goes on even when nothing more can start.
 	watcher func(*entry) bool
+	// absent is a job or array that takes no turn.
+	absent *api.Job
 }
 
 func newPass(v *fsm.View, health Health, now time.Time) *pass {

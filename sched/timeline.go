@@ -21,6 +21,8 @@ type hold struct {
 	id api.JobID
 	// firm means that no job may pass it on a prediction.
 	firm bool
+	// within is the limits that its job was within.
+	within strictness
 }
 
 func (h *hold) outranks(r *request) bool {
@@ -234,7 +236,7 @@ func (p *pass) someday(s search, after int64) []take {
 
 // hold keeps room that earliest or someday has just found.
 func (p *pass) hold(e *entry, takes []take, from int64) {
-	h := &hold{booking{e.request, takes, from, from + e.request.duration}, e.id(), e.overdue || e.job.Spec.Boost > 0}
+	h := &hold{booking{e.request, takes, from, from + e.request.duration}, e.id(), e.overdue || e.job.Spec.Boost > 0, p.strictness}
 	p.seek(min(from, fsm.Forever-1))
 	for _, t := range takes {
 		p.debit(t, func(other int) bool { return from <= p.holds[other].from && p.holds[other].from < h.until })
