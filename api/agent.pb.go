@@ -35,6 +35,7 @@ type PartNote struct {
 	Remarks       []string  `protobuf:"bytes,4,rep,name=remarks" json:"remarks,omitempty"`
 	Output        *Delivery `protobuf:"bytes,5,opt,name=output" json:"output,omitempty"`
 	Error         *Delivery `protobuf:"bytes,6,opt,name=error" json:"error,omitempty"`
+	Tenancy       *Tenancy  `protobuf:"bytes,20,opt,name=tenancy" json:"tenancy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -107,6 +108,13 @@ func (x *PartNote) GetOutput() *Delivery {
 func (x *PartNote) GetError() *Delivery {
 	if x != nil {
 		return x.Error
+	}
+	return nil
+}
+
+func (x *PartNote) GetTenancy() *Tenancy {
+	if x != nil {
+		return x.Tenancy
 	}
 	return nil
 }
@@ -256,14 +264,15 @@ var File_agent_proto protoreflect.FileDescriptor
 
 const file_agent_proto_rawDesc = "" +
 	"\n" +
-	"\vagent.proto\x12\tbatchd.v1\x1a\tjob.proto\"\xeb\x01\n" +
+	"\vagent.proto\x12\tbatchd.v1\x1a\tjob.proto\x1a\x0erecovery.proto\"\x99\x02\n" +
 	"\bPartNote\x12 \n" +
 	"\x03job\x18\x01 \x01(\v2\x0e.batchd.v1.JobR\x03job\x12!\n" +
 	"\fepilogue_due\x18\x02 \x01(\bR\vepilogueDue\x12(\n" +
 	"\x04hook\x18\x03 \x01(\v2\x14.batchd.v1.HookFactsR\x04hook\x12\x18\n" +
 	"\aremarks\x18\x04 \x03(\tR\aremarks\x12+\n" +
 	"\x06output\x18\x05 \x01(\v2\x13.batchd.v1.DeliveryR\x06output\x12)\n" +
-	"\x05error\x18\x06 \x01(\v2\x13.batchd.v1.DeliveryR\x05error\"T\n" +
+	"\x05error\x18\x06 \x01(\v2\x13.batchd.v1.DeliveryR\x05error\x12,\n" +
+	"\atenancy\x18\x14 \x01(\v2\x12.batchd.v1.TenancyR\atenancy\"T\n" +
 	"\tHookFacts\x12\x15\n" +
 	"\x06pbs_id\x18\x01 \x01(\tR\x05pbsId\x12\x1c\n" +
 	"\trequested\x18\x02 \x01(\tR\trequested\x12\x12\n" +
@@ -294,17 +303,19 @@ var file_agent_proto_goTypes = []any{
 	(*HookFacts)(nil), // 1: batchd.v1.HookFacts
 	(*Delivery)(nil),  // 2: batchd.v1.Delivery
 	(*Job)(nil),       // 3: batchd.v1.Job
+	(*Tenancy)(nil),   // 4: batchd.v1.Tenancy
 }
 var file_agent_proto_depIdxs = []int32{
 	3, // 0: batchd.v1.PartNote.job:type_name -> batchd.v1.Job
 	1, // 1: batchd.v1.PartNote.hook:type_name -> batchd.v1.HookFacts
 	2, // 2: batchd.v1.PartNote.output:type_name -> batchd.v1.Delivery
 	2, // 3: batchd.v1.PartNote.error:type_name -> batchd.v1.Delivery
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	4, // 4: batchd.v1.PartNote.tenancy:type_name -> batchd.v1.Tenancy
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_agent_proto_init() }
@@ -313,6 +324,7 @@ func file_agent_proto_init() {
 		return
 	}
 	file_job_proto_init()
+	file_recovery_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

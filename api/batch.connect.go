@@ -63,6 +63,8 @@ const (
 	BatchRemoveServerProcedure = "/batchd.v1.Batch/RemoveServer"
 	// BatchPauseClusterProcedure is the procedure name of the Batch's PauseCluster RPC.
 	BatchPauseClusterProcedure = "/batchd.v1.Batch/PauseCluster"
+	// BatchBackupProcedure is the procedure name of the Batch's Backup RPC.
+	BatchBackupProcedure = "/batchd.v1.Batch/Backup"
 	// BatchCreateTokenProcedure is the procedure name of the Batch's CreateToken RPC.
 	BatchCreateTokenProcedure = "/batchd.v1.Batch/CreateToken"
 	// BatchListTokensProcedure is the procedure name of the Batch's ListTokens RPC.
@@ -212,6 +214,13 @@ var (
 			Procedure:  BatchPauseClusterProcedure,
 		}
 	})
+	batchBackupSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeServer,
+			Schema:     File_batch_proto.Services().ByName("Batch").Methods().ByName("Backup"),
+			Procedure:  BatchBackupProcedure,
+		}
+	})
 	batchCreateTokenSpec = sync.OnceValue(func() connect.Spec {
 		return connect.Spec{
 			StreamType: connect.StreamTypeUnary,
@@ -258,6 +267,8 @@ type BatchClient interface {
 	GetCluster(context.Context, *GetClusterRequest) (*GetClusterResponse, error)
 	RemoveServer(context.Context, *RemoveServerRequest) (*RemoveServerResponse, error)
 	PauseCluster(context.Context, *PauseClusterRequest) (*PauseClusterResponse, error)
+	// Backup streams a backup file, which holds the cluster's keys.
+	Backup(context.Context, *BackupRequest) (BatchBackupClientStream, error)
 	CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenResponse, error)
 	ListTokens(context.Context, *ListTokensRequest) (*ListTokensResponse, error)
 	RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenResponse, error)
@@ -309,6 +320,26 @@ func (s BatchWatchJobsClientStream) Close() error {
 	return s.stream.Close()
 }
 
+// BatchBackupClientStream is the client stream for the Batch's Backup RPC.
+type BatchBackupClientStream struct {
+	stream connect.ClientStream
+}
+
+// Receive returns the next response message from the server.
+func (s BatchBackupClientStream) Receive() (*BackupChunk, error) {
+	var res BackupChunk
+	if err := s.stream.Receive(&res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+// Close releases the stream's resources. It is idempotent and is typically deferred to clean up a
+// stream abandoned before io.EOF.
+func (s BatchBackupClientStream) Close() error {
+	return s.stream.Close()
+}
+
 // BatchHandler is an implementation of the batchd.v1.Batch service.
 type BatchHandler interface {
 	Submit(context.Context, *SubmitRequest) (*SubmitResponse, error)
@@ -332,6 +363,8 @@ type BatchHandler interface {
 	GetCluster(context.Context, *GetClusterRequest) (*GetClusterResponse, error)
 	RemoveServer(context.Context, *RemoveServerRequest) (*RemoveServerResponse, error)
 	PauseCluster(context.Context, *PauseClusterRequest) (*PauseClusterResponse, error)
+	// Backup streams a backup file, which holds the cluster's keys.
+	Backup(context.Context, *BackupRequest, BatchBackupServerStream) error
 	CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenResponse, error)
 	ListTokens(context.Context, *ListTokensRequest) (*ListTokensResponse, error)
 	RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenResponse, error)
@@ -361,6 +394,7 @@ func RegisterBatchHandler(server *connect.Server, svc BatchHandler) {
 		connect.Method{Spec: batchGetClusterSpec(), Handler: adapter.getCluster},
 		connect.Method{Spec: batchRemoveServerSpec(), Handler: adapter.removeServer},
 		connect.Method{Spec: batchPauseClusterSpec(), Handler: adapter.pauseCluster},
+		connect.Method{Spec: batchBackupSpec(), Handler: adapter.backup},
 		connect.Method{Spec: batchCreateTokenSpec(), Handler: adapter.createToken},
 		connect.Method{Spec: batchListTokensSpec(), Handler: adapter.listTokens},
 		connect.Method{Spec: batchRevokeTokenSpec(), Handler: adapter.revokeToken},
@@ -394,6 +428,21 @@ func (s BatchWatchJobsServerStream) SendHeaders() error {
 
 // Send sends a response message to the client.
 func (s BatchWatchJobsServerStream) Send(res *JobPage) error {
+	return s.stream.Send(res)
+}
+
+// BatchBackupServerStream is the server stream for the Batch's Backup RPC.
+type BatchBackupServerStream struct {
+	stream connect.ServerStream
+}
+
+// SendHeaders flushes the response headers without a message. The first Send does this implicitly.
+func (s BatchBackupServerStream) SendHeaders() error {
+	return s.stream.SendHeaders()
+}
+
+// Send sends a response message to the client.
+func (s BatchBackupServerStream) Send(res *BackupChunk) error {
 	return s.stream.Send(res)
 }
 
@@ -478,6 +527,10 @@ func (UnimplementedBatchHandler) RemoveServer(context.Context, *RemoveServerRequ
 
 func (UnimplementedBatchHandler) PauseCluster(context.Context, *PauseClusterRequest) (*PauseClusterResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Batch.PauseCluster is not implemented")
+}
+
+func (UnimplementedBatchHandler) Backup(context.Context, *BackupRequest, BatchBackupServerStream) error {
+	return connect.NewError(connect.CodeUnimplemented, "batchd.v1.Batch.Backup is not implemented")
 }
 
 func (UnimplementedBatchHandler) CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenResponse, error) {
@@ -654,6 +707,14 @@ func (c *batchClient) PauseCluster(ctx context.Context, req *PauseClusterRequest
 		return nil, err
 	}
 	return &res, nil
+}
+
+func (c *batchClient) Backup(ctx context.Context, req *BackupRequest) (BatchBackupClientStream, error) {
+	stream, err := c.client.CallServerStream(ctx, batchBackupSpec(), req)
+	if err != nil {
+		return BatchBackupClientStream{}, err
+	}
+	return BatchBackupClientStream{stream: stream}, nil
 }
 
 func (c *batchClient) CreateToken(ctx context.Context, req *CreateTokenRequest) (*CreateTokenResponse, error) {
@@ -912,6 +973,14 @@ func (h batchHandler) pauseCluster(ctx context.Context, _ connect.Spec, stream c
 		return err
 	}
 	return stream.Send(res)
+}
+
+func (h batchHandler) backup(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req BackupRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	return h.svc.Backup(ctx, &req, BatchBackupServerStream{stream: stream})
 }
 
 func (h batchHandler) createToken(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {

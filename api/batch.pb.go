@@ -2571,6 +2571,7 @@ type ServerStatus struct {
 	Voter         bool                   `protobuf:"varint,3,opt,name=voter" json:"voter,omitempty"`
 	Healthy       bool                   `protobuf:"varint,4,opt,name=healthy" json:"healthy,omitempty"`
 	Version       string                 `protobuf:"bytes,5,opt,name=version" json:"version,omitempty"`
+	NoRoom        string                 `protobuf:"bytes,20,opt,name=no_room,json=noRoom" json:"no_room,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2640,13 +2641,23 @@ func (x *ServerStatus) GetVersion() string {
 	return ""
 }
 
+func (x *ServerStatus) GetNoRoom() string {
+	if x != nil {
+		return x.NoRoom
+	}
+	return ""
+}
+
 type GetClusterResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Name    string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
 	Leader  string                 `protobuf:"bytes,2,opt,name=leader" json:"leader,omitempty"`
 	Servers []*ServerStatus        `protobuf:"bytes,3,rep,name=servers" json:"servers,omitempty"`
 	// Why scheduling is paused, if it is.
-	Paused        string `protobuf:"bytes,4,opt,name=paused" json:"paused,omitempty"`
+	Paused string `protobuf:"bytes,4,opt,name=paused" json:"paused,omitempty"`
+	// The nodes that have not reported since a restore or a recovery, and the strays of those that have.
+	Unheard       []string   `protobuf:"bytes,20,rep,name=unheard" json:"unheard,omitempty"`
+	Strays        []*Tenancy `protobuf:"bytes,21,rep,name=strays" json:"strays,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2707,6 +2718,20 @@ func (x *GetClusterResponse) GetPaused() string {
 		return x.Paused
 	}
 	return ""
+}
+
+func (x *GetClusterResponse) GetUnheard() []string {
+	if x != nil {
+		return x.Unheard
+	}
+	return nil
+}
+
+func (x *GetClusterResponse) GetStrays() []*Tenancy {
+	if x != nil {
+		return x.Strays
+	}
+	return nil
 }
 
 type PauseClusterRequest struct {
@@ -3188,7 +3213,7 @@ var File_batch_proto protoreflect.FileDescriptor
 const file_batch_proto_rawDesc = "" +
 	"\n" +
 	"\vbatch.proto\x12\tbatchd.v1\x1a\tjob.proto\x1a\n" +
-	"node.proto\x1a\fpolicy.proto\"s\n" +
+	"node.proto\x1a\fpolicy.proto\x1a\x0erecovery.proto\"s\n" +
 	"\rSubmitRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
 	"\x04spec\x18\x02 \x01(\v2\x12.batchd.v1.JobSpecR\x04spec\x12\x16\n" +
@@ -3348,18 +3373,21 @@ const file_batch_proto_rawDesc = "" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1a\n" +
 	"\breplaces\x18\x03 \x01(\fR\breplaces\"\x15\n" +
 	"\x13ApplyPolicyResponse\"\x13\n" +
-	"\x11GetClusterRequest\"\x86\x01\n" +
+	"\x11GetClusterRequest\"\x9f\x01\n" +
 	"\fServerStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
 	"\x05voter\x18\x03 \x01(\bR\x05voter\x12\x18\n" +
 	"\ahealthy\x18\x04 \x01(\bR\ahealthy\x12\x18\n" +
-	"\aversion\x18\x05 \x01(\tR\aversion\"\x8b\x01\n" +
+	"\aversion\x18\x05 \x01(\tR\aversion\x12\x17\n" +
+	"\ano_room\x18\x14 \x01(\tR\x06noRoom\"\xd1\x01\n" +
 	"\x12GetClusterResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\tR\x06leader\x121\n" +
 	"\aservers\x18\x03 \x03(\v2\x17.batchd.v1.ServerStatusR\aservers\x12\x16\n" +
-	"\x06paused\x18\x04 \x01(\tR\x06paused\"W\n" +
+	"\x06paused\x18\x04 \x01(\tR\x06paused\x12\x18\n" +
+	"\aunheard\x18\x14 \x03(\tR\aunheard\x12*\n" +
+	"\x06strays\x18\x15 \x03(\v2\x12.batchd.v1.TenancyR\x06strays\"W\n" +
 	"\x13PauseClusterRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x16\n" +
 	"\x06resume\x18\x02 \x01(\bR\x06resume\x12\x16\n" +
@@ -3407,7 +3435,7 @@ const file_batch_proto_rawDesc = "" +
 	"\x11NODE_ACTION_DRAIN\x10\x01\x12\x16\n" +
 	"\x12NODE_ACTION_RESUME\x10\x02\x12\x16\n" +
 	"\x12NODE_ACTION_REMOVE\x10\x03\x12\x1c\n" +
-	"\x18NODE_ACTION_DECLARE_DEAD\x10\x042\xbc\r\n" +
+	"\x18NODE_ACTION_DECLARE_DEAD\x10\x042\xfa\r\n" +
 	"\x05Batch\x12=\n" +
 	"\x06Submit\x12\x18.batchd.v1.SubmitRequest\x1a\x19.batchd.v1.SubmitResponse\x12=\n" +
 	"\x06GetJob\x12\x18.batchd.v1.GetJobRequest\x1a\x19.batchd.v1.GetJobResponse\x12<\n" +
@@ -3432,7 +3460,8 @@ const file_batch_proto_rawDesc = "" +
 	"\n" +
 	"GetCluster\x12\x1c.batchd.v1.GetClusterRequest\x1a\x1d.batchd.v1.GetClusterResponse\x12O\n" +
 	"\fRemoveServer\x12\x1e.batchd.v1.RemoveServerRequest\x1a\x1f.batchd.v1.RemoveServerResponse\x12O\n" +
-	"\fPauseCluster\x12\x1e.batchd.v1.PauseClusterRequest\x1a\x1f.batchd.v1.PauseClusterResponse\x12L\n" +
+	"\fPauseCluster\x12\x1e.batchd.v1.PauseClusterRequest\x1a\x1f.batchd.v1.PauseClusterResponse\x12<\n" +
+	"\x06Backup\x12\x18.batchd.v1.BackupRequest\x1a\x16.batchd.v1.BackupChunk0\x01\x12L\n" +
 	"\vCreateToken\x12\x1d.batchd.v1.CreateTokenRequest\x1a\x1e.batchd.v1.CreateTokenResponse\x12I\n" +
 	"\n" +
 	"ListTokens\x12\x1c.batchd.v1.ListTokensRequest\x1a\x1d.batchd.v1.ListTokensResponse\x12L\n" +
@@ -3518,9 +3547,12 @@ var file_batch_proto_goTypes = []any{
 	(*NodeFacts)(nil),                 // 62: batchd.v1.NodeFacts
 	(*JobRef)(nil),                    // 63: batchd.v1.JobRef
 	(*Queue)(nil),                     // 64: batchd.v1.Queue
-	(Role)(0),                         // 65: batchd.v1.Role
-	(*Token)(nil),                     // 66: batchd.v1.Token
-	(*Policy)(nil),                    // 67: batchd.v1.Policy
+	(*Tenancy)(nil),                   // 65: batchd.v1.Tenancy
+	(Role)(0),                         // 66: batchd.v1.Role
+	(*Token)(nil),                     // 67: batchd.v1.Token
+	(*BackupRequest)(nil),             // 68: batchd.v1.BackupRequest
+	(*Policy)(nil),                    // 69: batchd.v1.Policy
+	(*BackupChunk)(nil),               // 70: batchd.v1.BackupChunk
 }
 var file_batch_proto_depIdxs = []int32{
 	55, // 0: batchd.v1.SubmitRequest.spec:type_name -> batchd.v1.JobSpec
@@ -3552,60 +3584,63 @@ var file_batch_proto_depIdxs = []int32{
 	64, // 26: batchd.v1.QueueStatus.queue:type_name -> batchd.v1.Queue
 	37, // 27: batchd.v1.ListQueuesResponse.queues:type_name -> batchd.v1.QueueStatus
 	43, // 28: batchd.v1.GetClusterResponse.servers:type_name -> batchd.v1.ServerStatus
-	65, // 29: batchd.v1.CreateTokenRequest.role:type_name -> batchd.v1.Role
-	66, // 30: batchd.v1.CreateTokenResponse.token:type_name -> batchd.v1.Token
-	66, // 31: batchd.v1.ListTokensResponse.tokens:type_name -> batchd.v1.Token
-	3,  // 32: batchd.v1.Batch.Submit:input_type -> batchd.v1.SubmitRequest
-	7,  // 33: batchd.v1.Batch.GetJob:input_type -> batchd.v1.GetJobRequest
-	10, // 34: batchd.v1.Batch.ListJobs:input_type -> batchd.v1.ListJobsRequest
-	12, // 35: batchd.v1.Batch.WatchJobs:input_type -> batchd.v1.WatchJobsRequest
-	13, // 36: batchd.v1.Batch.ControlJobs:input_type -> batchd.v1.ControlJobsRequest
-	16, // 37: batchd.v1.Batch.AlterJob:input_type -> batchd.v1.AlterJobRequest
-	18, // 38: batchd.v1.Batch.ExplainJob:input_type -> batchd.v1.ExplainJobRequest
-	6,  // 39: batchd.v1.Batch.GetSite:input_type -> batchd.v1.GetSiteRequest
-	31, // 40: batchd.v1.Batch.ListNodes:input_type -> batchd.v1.ListNodesRequest
-	34, // 41: batchd.v1.Batch.ControlNodes:input_type -> batchd.v1.ControlNodesRequest
-	36, // 42: batchd.v1.Batch.ListQueues:input_type -> batchd.v1.ListQueuesRequest
-	21, // 43: batchd.v1.Batch.ListShares:input_type -> batchd.v1.ListSharesRequest
-	24, // 44: batchd.v1.Batch.CreateReservation:input_type -> batchd.v1.CreateReservationRequest
-	27, // 45: batchd.v1.Batch.ListReservations:input_type -> batchd.v1.ListReservationsRequest
-	29, // 46: batchd.v1.Batch.DeleteReservation:input_type -> batchd.v1.DeleteReservationRequest
-	39, // 47: batchd.v1.Batch.GetPolicy:input_type -> batchd.v1.GetPolicyRequest
-	40, // 48: batchd.v1.Batch.ApplyPolicy:input_type -> batchd.v1.ApplyPolicyRequest
-	42, // 49: batchd.v1.Batch.GetCluster:input_type -> batchd.v1.GetClusterRequest
-	47, // 50: batchd.v1.Batch.RemoveServer:input_type -> batchd.v1.RemoveServerRequest
-	45, // 51: batchd.v1.Batch.PauseCluster:input_type -> batchd.v1.PauseClusterRequest
-	49, // 52: batchd.v1.Batch.CreateToken:input_type -> batchd.v1.CreateTokenRequest
-	53, // 53: batchd.v1.Batch.ListTokens:input_type -> batchd.v1.ListTokensRequest
-	51, // 54: batchd.v1.Batch.RevokeToken:input_type -> batchd.v1.RevokeTokenRequest
-	4,  // 55: batchd.v1.Batch.Submit:output_type -> batchd.v1.SubmitResponse
-	8,  // 56: batchd.v1.Batch.GetJob:output_type -> batchd.v1.GetJobResponse
-	11, // 57: batchd.v1.Batch.ListJobs:output_type -> batchd.v1.JobPage
-	11, // 58: batchd.v1.Batch.WatchJobs:output_type -> batchd.v1.JobPage
-	14, // 59: batchd.v1.Batch.ControlJobs:output_type -> batchd.v1.ControlJobsResponse
-	17, // 60: batchd.v1.Batch.AlterJob:output_type -> batchd.v1.AlterJobResponse
-	19, // 61: batchd.v1.Batch.ExplainJob:output_type -> batchd.v1.Explanation
-	5,  // 62: batchd.v1.Batch.GetSite:output_type -> batchd.v1.Site
-	33, // 63: batchd.v1.Batch.ListNodes:output_type -> batchd.v1.ListNodesResponse
-	35, // 64: batchd.v1.Batch.ControlNodes:output_type -> batchd.v1.ControlNodesResponse
-	38, // 65: batchd.v1.Batch.ListQueues:output_type -> batchd.v1.ListQueuesResponse
-	23, // 66: batchd.v1.Batch.ListShares:output_type -> batchd.v1.ListSharesResponse
-	25, // 67: batchd.v1.Batch.CreateReservation:output_type -> batchd.v1.CreateReservationResponse
-	28, // 68: batchd.v1.Batch.ListReservations:output_type -> batchd.v1.ListReservationsResponse
-	30, // 69: batchd.v1.Batch.DeleteReservation:output_type -> batchd.v1.DeleteReservationResponse
-	67, // 70: batchd.v1.Batch.GetPolicy:output_type -> batchd.v1.Policy
-	41, // 71: batchd.v1.Batch.ApplyPolicy:output_type -> batchd.v1.ApplyPolicyResponse
-	44, // 72: batchd.v1.Batch.GetCluster:output_type -> batchd.v1.GetClusterResponse
-	48, // 73: batchd.v1.Batch.RemoveServer:output_type -> batchd.v1.RemoveServerResponse
-	46, // 74: batchd.v1.Batch.PauseCluster:output_type -> batchd.v1.PauseClusterResponse
-	50, // 75: batchd.v1.Batch.CreateToken:output_type -> batchd.v1.CreateTokenResponse
-	54, // 76: batchd.v1.Batch.ListTokens:output_type -> batchd.v1.ListTokensResponse
-	52, // 77: batchd.v1.Batch.RevokeToken:output_type -> batchd.v1.RevokeTokenResponse
-	55, // [55:78] is the sub-list for method output_type
-	32, // [32:55] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	65, // 29: batchd.v1.GetClusterResponse.strays:type_name -> batchd.v1.Tenancy
+	66, // 30: batchd.v1.CreateTokenRequest.role:type_name -> batchd.v1.Role
+	67, // 31: batchd.v1.CreateTokenResponse.token:type_name -> batchd.v1.Token
+	67, // 32: batchd.v1.ListTokensResponse.tokens:type_name -> batchd.v1.Token
+	3,  // 33: batchd.v1.Batch.Submit:input_type -> batchd.v1.SubmitRequest
+	7,  // 34: batchd.v1.Batch.GetJob:input_type -> batchd.v1.GetJobRequest
+	10, // 35: batchd.v1.Batch.ListJobs:input_type -> batchd.v1.ListJobsRequest
+	12, // 36: batchd.v1.Batch.WatchJobs:input_type -> batchd.v1.WatchJobsRequest
+	13, // 37: batchd.v1.Batch.ControlJobs:input_type -> batchd.v1.ControlJobsRequest
+	16, // 38: batchd.v1.Batch.AlterJob:input_type -> batchd.v1.AlterJobRequest
+	18, // 39: batchd.v1.Batch.ExplainJob:input_type -> batchd.v1.ExplainJobRequest
+	6,  // 40: batchd.v1.Batch.GetSite:input_type -> batchd.v1.GetSiteRequest
+	31, // 41: batchd.v1.Batch.ListNodes:input_type -> batchd.v1.ListNodesRequest
+	34, // 42: batchd.v1.Batch.ControlNodes:input_type -> batchd.v1.ControlNodesRequest
+	36, // 43: batchd.v1.Batch.ListQueues:input_type -> batchd.v1.ListQueuesRequest
+	21, // 44: batchd.v1.Batch.ListShares:input_type -> batchd.v1.ListSharesRequest
+	24, // 45: batchd.v1.Batch.CreateReservation:input_type -> batchd.v1.CreateReservationRequest
+	27, // 46: batchd.v1.Batch.ListReservations:input_type -> batchd.v1.ListReservationsRequest
+	29, // 47: batchd.v1.Batch.DeleteReservation:input_type -> batchd.v1.DeleteReservationRequest
+	39, // 48: batchd.v1.Batch.GetPolicy:input_type -> batchd.v1.GetPolicyRequest
+	40, // 49: batchd.v1.Batch.ApplyPolicy:input_type -> batchd.v1.ApplyPolicyRequest
+	42, // 50: batchd.v1.Batch.GetCluster:input_type -> batchd.v1.GetClusterRequest
+	47, // 51: batchd.v1.Batch.RemoveServer:input_type -> batchd.v1.RemoveServerRequest
+	45, // 52: batchd.v1.Batch.PauseCluster:input_type -> batchd.v1.PauseClusterRequest
+	68, // 53: batchd.v1.Batch.Backup:input_type -> batchd.v1.BackupRequest
+	49, // 54: batchd.v1.Batch.CreateToken:input_type -> batchd.v1.CreateTokenRequest
+	53, // 55: batchd.v1.Batch.ListTokens:input_type -> batchd.v1.ListTokensRequest
+	51, // 56: batchd.v1.Batch.RevokeToken:input_type -> batchd.v1.RevokeTokenRequest
+	4,  // 57: batchd.v1.Batch.Submit:output_type -> batchd.v1.SubmitResponse
+	8,  // 58: batchd.v1.Batch.GetJob:output_type -> batchd.v1.GetJobResponse
+	11, // 59: batchd.v1.Batch.ListJobs:output_type -> batchd.v1.JobPage
+	11, // 60: batchd.v1.Batch.WatchJobs:output_type -> batchd.v1.JobPage
+	14, // 61: batchd.v1.Batch.ControlJobs:output_type -> batchd.v1.ControlJobsResponse
+	17, // 62: batchd.v1.Batch.AlterJob:output_type -> batchd.v1.AlterJobResponse
+	19, // 63: batchd.v1.Batch.ExplainJob:output_type -> batchd.v1.Explanation
+	5,  // 64: batchd.v1.Batch.GetSite:output_type -> batchd.v1.Site
+	33, // 65: batchd.v1.Batch.ListNodes:output_type -> batchd.v1.ListNodesResponse
+	35, // 66: batchd.v1.Batch.ControlNodes:output_type -> batchd.v1.ControlNodesResponse
+	38, // 67: batchd.v1.Batch.ListQueues:output_type -> batchd.v1.ListQueuesResponse
+	23, // 68: batchd.v1.Batch.ListShares:output_type -> batchd.v1.ListSharesResponse
+	25, // 69: batchd.v1.Batch.CreateReservation:output_type -> batchd.v1.CreateReservationResponse
+	28, // 70: batchd.v1.Batch.ListReservations:output_type -> batchd.v1.ListReservationsResponse
+	30, // 71: batchd.v1.Batch.DeleteReservation:output_type -> batchd.v1.DeleteReservationResponse
+	69, // 72: batchd.v1.Batch.GetPolicy:output_type -> batchd.v1.Policy
+	41, // 73: batchd.v1.Batch.ApplyPolicy:output_type -> batchd.v1.ApplyPolicyResponse
+	44, // 74: batchd.v1.Batch.GetCluster:output_type -> batchd.v1.GetClusterResponse
+	48, // 75: batchd.v1.Batch.RemoveServer:output_type -> batchd.v1.RemoveServerResponse
+	46, // 76: batchd.v1.Batch.PauseCluster:output_type -> batchd.v1.PauseClusterResponse
+	70, // 77: batchd.v1.Batch.Backup:output_type -> batchd.v1.BackupChunk
+	50, // 78: batchd.v1.Batch.CreateToken:output_type -> batchd.v1.CreateTokenResponse
+	54, // 79: batchd.v1.Batch.ListTokens:output_type -> batchd.v1.ListTokensResponse
+	52, // 80: batchd.v1.Batch.RevokeToken:output_type -> batchd.v1.RevokeTokenResponse
+	57, // [57:81] is the sub-list for method output_type
+	33, // [33:57] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_batch_proto_init() }
@@ -3616,6 +3651,7 @@ func file_batch_proto_init() {
 	file_job_proto_init()
 	file_node_proto_init()
 	file_policy_proto_init()
+	file_recovery_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -29,6 +29,8 @@ const (
 	ClusterSessionProcedure = "/batchd.v1.Cluster/Session"
 	// ClusterLocateProcedure is the procedure name of the Cluster's Locate RPC.
 	ClusterLocateProcedure = "/batchd.v1.Cluster/Locate"
+	// ClusterRenewProcedure is the procedure name of the Cluster's Renew RPC.
+	ClusterRenewProcedure = "/batchd.v1.Cluster/Renew"
 	// ClusterJoinProcedure is the procedure name of the Cluster's Join RPC.
 	ClusterJoinProcedure = "/batchd.v1.Cluster/Join"
 	// ClusterProbeProcedure is the procedure name of the Cluster's Probe RPC.
@@ -57,6 +59,13 @@ var (
 			StreamType: connect.StreamTypeUnary,
 			Schema:     File_cluster_proto.Services().ByName("Cluster").Methods().ByName("Locate"),
 			Procedure:  ClusterLocateProcedure,
+		}
+	})
+	clusterRenewSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     File_cluster_proto.Services().ByName("Cluster").Methods().ByName("Renew"),
+			Procedure:  ClusterRenewProcedure,
 		}
 	})
 	clusterJoinSpec = sync.OnceValue(func() connect.Spec {
@@ -88,6 +97,8 @@ type ClusterClient interface {
 	// Session is an agent's link to the leader. An agent has one at a time.
 	Session(context.Context) (ClusterSessionClientStream, error)
 	Locate(context.Context, *LocateRequest) (*LocateResponse, error)
+	// Renew gives the caller a fresh certificate for the key that it has.
+	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
 	// The rest are for servers only.
 	Join(context.Context, *JoinRequest) (*JoinResponse, error)
 	Probe(context.Context, *ProbeRequest) (*ProbeResponse, error)
@@ -142,6 +153,8 @@ type ClusterHandler interface {
 	// Session is an agent's link to the leader. An agent has one at a time.
 	Session(context.Context, ClusterSessionServerStream) error
 	Locate(context.Context, *LocateRequest) (*LocateResponse, error)
+	// Renew gives the caller a fresh certificate for the key that it has.
+	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
 	// The rest are for servers only.
 	Join(context.Context, *JoinRequest) (*JoinResponse, error)
 	Probe(context.Context, *ProbeRequest) (*ProbeResponse, error)
@@ -155,6 +168,7 @@ func RegisterClusterHandler(server *connect.Server, svc ClusterHandler) {
 		connect.Method{Spec: clusterEnrolSpec(), Handler: adapter.enrol},
 		connect.Method{Spec: clusterSessionSpec(), Handler: adapter.session},
 		connect.Method{Spec: clusterLocateSpec(), Handler: adapter.locate},
+		connect.Method{Spec: clusterRenewSpec(), Handler: adapter.renew},
 		connect.Method{Spec: clusterJoinSpec(), Handler: adapter.join},
 		connect.Method{Spec: clusterProbeSpec(), Handler: adapter.probe},
 		connect.Method{Spec: clusterFetchHistorySpec(), Handler: adapter.fetchHistory},
@@ -200,6 +214,10 @@ func (UnimplementedClusterHandler) Locate(context.Context, *LocateRequest) (*Loc
 	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Cluster.Locate is not implemented")
 }
 
+func (UnimplementedClusterHandler) Renew(context.Context, *RenewRequest) (*RenewResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Cluster.Renew is not implemented")
+}
+
 func (UnimplementedClusterHandler) Join(context.Context, *JoinRequest) (*JoinResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Cluster.Join is not implemented")
 }
@@ -235,6 +253,14 @@ func (c *clusterClient) Session(ctx context.Context) (ClusterSessionClientStream
 func (c *clusterClient) Locate(ctx context.Context, req *LocateRequest) (*LocateResponse, error) {
 	var res LocateResponse
 	if err := c.client.CallUnary(ctx, clusterLocateSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *clusterClient) Renew(ctx context.Context, req *RenewRequest) (*RenewResponse, error) {
+	var res RenewResponse
+	if err := c.client.CallUnary(ctx, clusterRenewSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -288,6 +314,18 @@ func (h clusterHandler) locate(ctx context.Context, _ connect.Spec, stream conne
 		return err
 	}
 	res, err := h.svc.Locate(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h clusterHandler) renew(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req RenewRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Renew(ctx, &req)
 	if err != nil {
 		return err
 	}

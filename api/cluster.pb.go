@@ -32,6 +32,8 @@ const (
 	Desire_DESIRE_RUN Desire = 2
 	// Freeze the part, stop its walltime clock and report it frozen. DESIRE_RUN thaws it.
 	Desire_DESIRE_SUSPEND Desire = 3
+	// Leave a stray to run as it was begun, and report it gone when it ends. The assignment has no job.
+	Desire_DESIRE_KEEP Desire = 4
 )
 
 // Enum value maps for Desire.
@@ -41,12 +43,14 @@ var (
 		1: "DESIRE_PREPARE",
 		2: "DESIRE_RUN",
 		3: "DESIRE_SUSPEND",
+		4: "DESIRE_KEEP",
 	}
 	Desire_value = map[string]int32{
 		"DESIRE_STOP":    0,
 		"DESIRE_PREPARE": 1,
 		"DESIRE_RUN":     2,
 		"DESIRE_SUSPEND": 3,
+		"DESIRE_KEEP":    4,
 	}
 )
 
@@ -222,7 +226,10 @@ type Credentials struct {
 	PrivateKey []byte         `protobuf:"bytes,2,opt,name=private_key,json=privateKey" json:"private_key,omitempty"`
 	Enrolment  *EnrolResponse `protobuf:"bytes,3,opt,name=enrolment" json:"enrolment,omitempty"`
 	// The first server keeps the cluster's secrets here until Raft has them.
-	Founding      *Founding `protobuf:"bytes,4,opt,name=founding" json:"founding,omitempty"`
+	Founding *Founding `protobuf:"bytes,4,opt,name=founding" json:"founding,omitempty"`
+	// The newest epoch that the daemon has heard of. It follows no leader of an earlier one.
+	Epoch         uint64        `protobuf:"varint,20,opt,name=epoch" json:"epoch,omitempty"`
+	Revoked       []*Revocation `protobuf:"bytes,21,rep,name=revoked" json:"revoked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -281,6 +288,20 @@ func (x *Credentials) GetEnrolment() *EnrolResponse {
 func (x *Credentials) GetFounding() *Founding {
 	if x != nil {
 		return x.Founding
+	}
+	return nil
+}
+
+func (x *Credentials) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Credentials) GetRevoked() []*Revocation {
+	if x != nil {
+		return x.Revoked
 	}
 	return nil
 }
@@ -364,7 +385,9 @@ type AgentMessage struct {
 	// Sent only after the session's whole set of assignments has arrived.
 	Reports []*Report `protobuf:"bytes,3,rep,name=reports" json:"reports,omitempty"`
 	// In the first message, and in each heartbeat.
-	Pulse         *Pulse `protobuf:"bytes,4,opt,name=pulse" json:"pulse,omitempty"`
+	Pulse *Pulse `protobuf:"bytes,4,opt,name=pulse" json:"pulse,omitempty"`
+	// In the first message only.
+	Recollection  *Recollection `protobuf:"bytes,20,opt,name=recollection" json:"recollection,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -427,6 +450,75 @@ func (x *AgentMessage) GetPulse() *Pulse {
 	return nil
 }
 
+func (x *AgentMessage) GetRecollection() *Recollection {
+	if x != nil {
+		return x.Recollection
+	}
+	return nil
+}
+
+// Recollection is what an agent remembers of the cluster, which may be more than a restored leader does.
+type Recollection struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Epoch uint64                 `protobuf:"varint,1,opt,name=epoch" json:"epoch,omitempty"`
+	// The time of the newest revocation that the agent has.
+	RevokedUntilNs int64      `protobuf:"varint,2,opt,name=revoked_until_ns,json=revokedUntilNs" json:"revoked_until_ns,omitempty"`
+	Tenancies      []*Tenancy `protobuf:"bytes,3,rep,name=tenancies" json:"tenancies,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Recollection) Reset() {
+	*x = Recollection{}
+	mi := &file_cluster_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Recollection) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Recollection) ProtoMessage() {}
+
+func (x *Recollection) ProtoReflect() protoreflect.Message {
+	mi := &file_cluster_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Recollection.ProtoReflect.Descriptor instead.
+func (*Recollection) Descriptor() ([]byte, []int) {
+	return file_cluster_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Recollection) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Recollection) GetRevokedUntilNs() int64 {
+	if x != nil {
+		return x.RevokedUntilNs
+	}
+	return 0
+}
+
+func (x *Recollection) GetTenancies() []*Tenancy {
+	if x != nil {
+		return x.Tenancies
+	}
+	return nil
+}
+
 // Report is all that is true of one part. A newer report replaces an older one.
 // It is acknowledged when the leader removes the assignment.
 type Report struct {
@@ -449,7 +541,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_cluster_proto_msgTypes[5]
+	mi := &file_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -461,7 +553,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_proto_msgTypes[5]
+	mi := &file_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -474,7 +566,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_cluster_proto_rawDescGZIP(), []int{5}
+	return file_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Report) GetPlacement() uint64 {
@@ -544,14 +636,18 @@ type Orders struct {
 	// What the node offers once the policy's listing is applied. In the first message, and whenever it changes.
 	Capacity *Capacity `protobuf:"bytes,14,opt,name=capacity" json:"capacity,omitempty"`
 	// Never before the set is whole, and to be taken after the rest of its message.
-	Renewal       *Renewal `protobuf:"bytes,15,opt,name=renewal" json:"renewal,omitempty"`
+	Renewal *Renewal `protobuf:"bytes,15,opt,name=renewal" json:"renewal,omitempty"`
+	// In the first message.
+	Epoch uint64 `protobuf:"varint,20,opt,name=epoch" json:"epoch,omitempty"`
+	// Those that are new to the agent.
+	Revoked       []*Revocation `protobuf:"bytes,21,rep,name=revoked" json:"revoked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Orders) Reset() {
 	*x = Orders{}
-	mi := &file_cluster_proto_msgTypes[6]
+	mi := &file_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -563,7 +659,7 @@ func (x *Orders) String() string {
 func (*Orders) ProtoMessage() {}
 
 func (x *Orders) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_proto_msgTypes[6]
+	mi := &file_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -576,7 +672,7 @@ func (x *Orders) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Orders.ProtoReflect.Descriptor instead.
 func (*Orders) Descriptor() ([]byte, []int) {
-	return file_cluster_proto_rawDescGZIP(), []int{6}
+	return file_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Orders) GetAssignments() []*Assignment {
@@ -635,6 +731,20 @@ func (x *Orders) GetRenewal() *Renewal {
 	return nil
 }
 
+func (x *Orders) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Orders) GetRevoked() []*Revocation {
+	if x != nil {
+		return x.Revoked
+	}
+	return nil
+}
+
 type Assignment struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Placement uint64                 `protobuf:"varint,1,opt,name=placement" json:"placement,omitempty"`
@@ -656,7 +766,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_cluster_proto_msgTypes[7]
+	mi := &file_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -668,7 +778,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_proto_msgTypes[7]
+	mi := &file_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -681,7 +791,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_cluster_proto_rawDescGZIP(), []int{7}
+	return file_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Assignment) GetPlacement() uint64 {
@@ -740,6 +850,95 @@ func (x *Assignment) GetSlotCount() uint32 {
 	return 0
 }
 
+type RenewRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// PKIX.
+	PublicKey     []byte `protobuf:"bytes,1,opt,name=public_key,json=publicKey" json:"public_key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewRequest) Reset() {
+	*x = RenewRequest{}
+	mi := &file_cluster_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewRequest) ProtoMessage() {}
+
+func (x *RenewRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cluster_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
+func (*RenewRequest) Descriptor() ([]byte, []int) {
+	return file_cluster_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *RenewRequest) GetPublicKey() []byte {
+	if x != nil {
+		return x.PublicKey
+	}
+	return nil
+}
+
+type RenewResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Certificate   []byte                 `protobuf:"bytes,1,opt,name=certificate" json:"certificate,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewResponse) Reset() {
+	*x = RenewResponse{}
+	mi := &file_cluster_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewResponse) ProtoMessage() {}
+
+func (x *RenewResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_cluster_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewResponse.ProtoReflect.Descriptor instead.
+func (*RenewResponse) Descriptor() ([]byte, []int) {
+	return file_cluster_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *RenewResponse) GetCertificate() []byte {
+	if x != nil {
+		return x.Certificate
+	}
+	return nil
+}
+
 type LocateRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// role/name.
@@ -750,7 +949,7 @@ type LocateRequest struct {
 
 func (x *LocateRequest) Reset() {
 	*x = LocateRequest{}
-	mi := &file_cluster_proto_msgTypes[8]
+	mi := &file_cluster_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -762,7 +961,7 @@ func (x *LocateRequest) String() string {
 func (*LocateRequest) ProtoMessage() {}
 
 func (x *LocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_proto_msgTypes[8]
+	mi := &file_cluster_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -775,7 +974,7 @@ func (x *LocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateRequest.ProtoReflect.Descriptor instead.
 func (*LocateRequest) Descriptor() ([]byte, []int) {
-	return file_cluster_proto_rawDescGZIP(), []int{8}
+	return file_cluster_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *LocateRequest) GetHost() string {
@@ -794,7 +993,7 @@ type LocateResponse struct {
 
 func (x *LocateResponse) Reset() {
 	*x = LocateResponse{}
-	mi := &file_cluster_proto_msgTypes[9]
+	mi := &file_cluster_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -806,7 +1005,7 @@ func (x *LocateResponse) String() string {
 func (*LocateResponse) ProtoMessage() {}
 
 func (x *LocateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_proto_msgTypes[9]
+	mi := &file_cluster_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -819,7 +1018,7 @@ func (x *LocateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateResponse.ProtoReflect.Descriptor instead.
 func (*LocateResponse) Descriptor() ([]byte, []int) {
-	return file_cluster_proto_rawDescGZIP(), []int{9}
+	return file_cluster_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *LocateResponse) GetAddress() string {
@@ -840,7 +1039,7 @@ type JoinRequest struct {
 
 func (x *JoinRequest) Reset() {
 	*x = JoinRequest{}
-	mi := &file_cluster_proto_msgTypes[10]
+	mi := &file_cluster_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -852,7 +1051,7 @@ func (x *JoinRequest) String() string {
 func (*JoinRequest) ProtoMessage() {}
 
 func (x *JoinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_proto_msgTypes[10]
+	mi := &file_cluster_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -865,7 +1064,7 @@ func (x *JoinRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinRequest.ProtoReflect.Descriptor instead.
 func (*JoinRequest) Descriptor() ([]byte, []int) {
-	return file_cluster_proto_rawDescGZIP(), []int{10}
+	return file_cluster_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *JoinRequest) GetAddress() string {
@@ -893,7 +1092,7 @@ type JoinResponse struct {
 
 func (x *JoinResponse) Reset() {
 	*x = JoinResponse{}
-	mi := &file_cluster_proto_msgTypes[11]
+	mi := &file_cluster_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -905,7 +1104,7 @@ func (x *JoinResponse) String() string {
 func (*JoinResponse) ProtoMessage() {}
 
 func (x *JoinResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_proto_msgTypes[11]
+	mi := &file_cluster_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -918,7 +1117,7 @@ func (x *JoinResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinResponse.ProtoReflect.Descriptor instead.
 func (*JoinResponse) Descriptor() ([]byte, []int) {
-	return file_cluster_proto_rawDescGZIP(), []int{11}
+	return file_cluster_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *JoinResponse) GetVoter() bool {
@@ -943,7 +1142,7 @@ type ProbeRequest struct {
 
 func (x *ProbeRequest) Reset() {
 	*x = ProbeRequest{}
-	mi := &file_cluster_proto_msgTypes[12]
+	mi := &file_cluster_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -955,7 +1154,7 @@ func (x *ProbeRequest) String() string {
 func (*ProbeRequest) ProtoMessage() {}
 
 func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_proto_msgTypes[12]
+	mi := &file_cluster_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -968,7 +1167,7 @@ func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeRequest.ProtoReflect.Descriptor instead.
 func (*ProbeRequest) Descriptor() ([]byte, []int) {
-	return file_cluster_proto_rawDescGZIP(), []int{12}
+	return file_cluster_proto_rawDescGZIP(), []int{15}
 }
 
 type ProbeResponse struct {
@@ -980,13 +1179,16 @@ type ProbeResponse struct {
 	// The server's history is synced, without gaps, up to here.
 	HistoryNumber uint64 `protobuf:"varint,4,opt,name=history_number,json=historyNumber" json:"history_number,omitempty"`
 	KeyId         string `protobuf:"bytes,5,opt,name=key_id,json=keyId" json:"key_id,omitempty"`
+	Epoch         uint64 `protobuf:"varint,20,opt,name=epoch" json:"epoch,omitempty"`
+	// Why the server lacks room on its disk, if it does.
+	NoRoom        string `protobuf:"bytes,21,opt,name=no_room,json=noRoom" json:"no_room,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ProbeResponse) Reset() {
 	*x = ProbeResponse{}
-	mi := &file_cluster_proto_msgTypes[13]
+	mi := &file_cluster_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -998,7 +1200,7 @@ func (x *ProbeResponse) String() string {
 func (*ProbeResponse) ProtoMessage() {}
 
 func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_proto_msgTypes[13]
+	mi := &file_cluster_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1011,7 +1213,7 @@ func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeResponse.ProtoReflect.Descriptor instead.
 func (*ProbeResponse) Descriptor() ([]byte, []int) {
-	return file_cluster_proto_rawDescGZIP(), []int{13}
+	return file_cluster_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ProbeResponse) GetVersion() string {
@@ -1049,6 +1251,20 @@ func (x *ProbeResponse) GetKeyId() string {
 	return ""
 }
 
+func (x *ProbeResponse) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *ProbeResponse) GetNoRoom() string {
+	if x != nil {
+		return x.NoRoom
+	}
+	return ""
+}
+
 type FetchHistoryRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	After         uint64                 `protobuf:"varint,1,opt,name=after" json:"after,omitempty"`
@@ -1058,7 +1274,7 @@ type FetchHistoryRequest struct {
 
 func (x *FetchHistoryRequest) Reset() {
 	*x = FetchHistoryRequest{}
-	mi := &file_cluster_proto_msgTypes[14]
+	mi := &file_cluster_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1070,7 +1286,7 @@ func (x *FetchHistoryRequest) String() string {
 func (*FetchHistoryRequest) ProtoMessage() {}
 
 func (x *FetchHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_proto_msgTypes[14]
+	mi := &file_cluster_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1083,7 +1299,7 @@ func (x *FetchHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchHistoryRequest.ProtoReflect.Descriptor instead.
 func (*FetchHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_cluster_proto_rawDescGZIP(), []int{14}
+	return file_cluster_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *FetchHistoryRequest) GetAfter() uint64 {
@@ -1104,7 +1320,7 @@ type HistoryPage struct {
 
 func (x *HistoryPage) Reset() {
 	*x = HistoryPage{}
-	mi := &file_cluster_proto_msgTypes[15]
+	mi := &file_cluster_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1116,7 +1332,7 @@ func (x *HistoryPage) String() string {
 func (*HistoryPage) ProtoMessage() {}
 
 func (x *HistoryPage) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_proto_msgTypes[15]
+	mi := &file_cluster_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1129,7 +1345,7 @@ func (x *HistoryPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryPage.ProtoReflect.Descriptor instead.
 func (*HistoryPage) Descriptor() ([]byte, []int) {
-	return file_cluster_proto_rawDescGZIP(), []int{15}
+	return file_cluster_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *HistoryPage) GetJobs() []*Job {
@@ -1151,7 +1367,7 @@ var File_cluster_proto protoreflect.FileDescriptor
 const file_cluster_proto_rawDesc = "" +
 	"\n" +
 	"\rcluster.proto\x12\tbatchd.v1\x1a\tjob.proto\x1a\vlease.proto\x1a\n" +
-	"node.proto\"~\n" +
+	"node.proto\x1a\x0erecovery.proto\"~\n" +
 	"\fEnrolRequest\x12#\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x0f.batchd.v1.RoleR\x04role\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
@@ -1163,24 +1379,31 @@ const file_cluster_proto_rawDesc = "" +
 	"\x0eca_certificate\x18\x02 \x01(\fR\rcaCertificate\x12\x1d\n" +
 	"\n" +
 	"gossip_key\x18\x03 \x01(\fR\tgossipKey\x12\x18\n" +
-	"\aservers\x18\x04 \x03(\tR\aservers\"\xaf\x01\n" +
+	"\aservers\x18\x04 \x03(\tR\aservers\"\xf6\x01\n" +
 	"\vCredentials\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1f\n" +
 	"\vprivate_key\x18\x02 \x01(\fR\n" +
 	"privateKey\x126\n" +
 	"\tenrolment\x18\x03 \x01(\v2\x18.batchd.v1.EnrolResponseR\tenrolment\x12/\n" +
-	"\bfounding\x18\x04 \x01(\v2\x13.batchd.v1.FoundingR\bfounding\"{\n" +
+	"\bfounding\x18\x04 \x01(\v2\x13.batchd.v1.FoundingR\bfounding\x12\x14\n" +
+	"\x05epoch\x18\x14 \x01(\x04R\x05epoch\x12/\n" +
+	"\arevoked\x18\x15 \x03(\v2\x15.batchd.v1.RevocationR\arevoked\"{\n" +
 	"\bFounding\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x0eca_certificate\x18\x02 \x01(\fR\rcaCertificate\x12\x15\n" +
 	"\x06ca_key\x18\x03 \x01(\fR\x05caKey\x12\x1d\n" +
 	"\n" +
-	"gossip_key\x18\x04 \x01(\fR\tgossipKey\"\xba\x01\n" +
+	"gossip_key\x18\x04 \x01(\fR\tgossipKey\"\xf7\x01\n" +
 	"\fAgentMessage\x12*\n" +
 	"\x05facts\x18\x01 \x01(\v2\x14.batchd.v1.NodeFactsR\x05facts\x12)\n" +
 	"\x06health\x18\x02 \x01(\v2\x11.batchd.v1.HealthR\x06health\x12+\n" +
 	"\areports\x18\x03 \x03(\v2\x11.batchd.v1.ReportR\areports\x12&\n" +
-	"\x05pulse\x18\x04 \x01(\v2\x10.batchd.v1.PulseR\x05pulse\"\xfe\x01\n" +
+	"\x05pulse\x18\x04 \x01(\v2\x10.batchd.v1.PulseR\x05pulse\x12;\n" +
+	"\frecollection\x18\x14 \x01(\v2\x17.batchd.v1.RecollectionR\frecollection\"\x80\x01\n" +
+	"\fRecollection\x12\x14\n" +
+	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12(\n" +
+	"\x10revoked_until_ns\x18\x02 \x01(\x03R\x0erevokedUntilNs\x120\n" +
+	"\ttenancies\x18\x03 \x03(\v2\x12.batchd.v1.TenancyR\ttenancies\"\xfe\x01\n" +
 	"\x06Report\x12\x1c\n" +
 	"\tplacement\x18\x01 \x01(\x04R\tplacement\x12\x14\n" +
 	"\x05ready\x18\x02 \x01(\bR\x05ready\x12\"\n" +
@@ -1188,7 +1411,7 @@ const file_cluster_proto_rawDesc = "" +
 	"\x06output\x18\x04 \x01(\v2\x13.batchd.v1.LocationR\x06output\x12)\n" +
 	"\x05error\x18\x05 \x01(\v2\x13.batchd.v1.LocationR\x05error\x12,\n" +
 	"\aoutcome\x18\x06 \x01(\v2\x12.batchd.v1.OutcomeR\aoutcome\x12\x16\n" +
-	"\x06frozen\x18\a \x01(\rR\x06frozen\"\xab\x02\n" +
+	"\x06frozen\x18\a \x01(\rR\x06frozen\"\xf2\x02\n" +
 	"\x06Orders\x127\n" +
 	"\vassignments\x18\x01 \x03(\v2\x15.batchd.v1.AssignmentR\vassignments\x12%\n" +
 	"\x05blobs\x18\x02 \x03(\v2\x0f.batchd.v1.BlobR\x05blobs\x12\x18\n" +
@@ -1197,7 +1420,9 @@ const file_cluster_proto_rawDesc = "" +
 	"\aservers\x18\x05 \x03(\tR\aservers\x12\x18\n" +
 	"\acluster\x18\x06 \x01(\tR\acluster\x12/\n" +
 	"\bcapacity\x18\x0e \x01(\v2\x13.batchd.v1.CapacityR\bcapacity\x12,\n" +
-	"\arenewal\x18\x0f \x01(\v2\x12.batchd.v1.RenewalR\arenewal\"\x84\x02\n" +
+	"\arenewal\x18\x0f \x01(\v2\x12.batchd.v1.RenewalR\arenewal\x12\x14\n" +
+	"\x05epoch\x18\x14 \x01(\x04R\x05epoch\x12/\n" +
+	"\arevoked\x18\x15 \x03(\v2\x15.batchd.v1.RevocationR\arevoked\"\x84\x02\n" +
 	"\n" +
 	"Assignment\x12\x1c\n" +
 	"\tplacement\x18\x01 \x01(\x04R\tplacement\x12)\n" +
@@ -1209,7 +1434,12 @@ const file_cluster_proto_rawDesc = "" +
 	"\n" +
 	"node_count\x18\a \x01(\rR\tnodeCount\x12\x1d\n" +
 	"\n" +
-	"slot_count\x18\b \x01(\rR\tslotCount\"#\n" +
+	"slot_count\x18\b \x01(\rR\tslotCount\"-\n" +
+	"\fRenewRequest\x12\x1d\n" +
+	"\n" +
+	"public_key\x18\x01 \x01(\fR\tpublicKey\"1\n" +
+	"\rRenewResponse\x12 \n" +
+	"\vcertificate\x18\x01 \x01(\fR\vcertificate\"#\n" +
 	"\rLocateRequest\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\"*\n" +
 	"\x0eLocateResponse\x12\x18\n" +
@@ -1220,28 +1450,32 @@ const file_cluster_proto_rawDesc = "" +
 	"\fJoinResponse\x12\x14\n" +
 	"\x05voter\x18\x01 \x01(\bR\x05voter\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\"\x0e\n" +
-	"\fProbeRequest\"\x95\x01\n" +
+	"\fProbeRequest\"\xc4\x01\n" +
 	"\rProbeResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x16\n" +
 	"\x06format\x18\x02 \x01(\rR\x06format\x12\x14\n" +
 	"\x05index\x18\x03 \x01(\x04R\x05index\x12%\n" +
 	"\x0ehistory_number\x18\x04 \x01(\x04R\rhistoryNumber\x12\x15\n" +
-	"\x06key_id\x18\x05 \x01(\tR\x05keyId\"+\n" +
+	"\x06key_id\x18\x05 \x01(\tR\x05keyId\x12\x14\n" +
+	"\x05epoch\x18\x14 \x01(\x04R\x05epoch\x12\x17\n" +
+	"\ano_room\x18\x15 \x01(\tR\x06noRoom\"+\n" +
 	"\x13FetchHistoryRequest\x12\x14\n" +
 	"\x05after\x18\x01 \x01(\x04R\x05after\"X\n" +
 	"\vHistoryPage\x12\"\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x0e.batchd.v1.JobR\x04jobs\x12%\n" +
-	"\x05blobs\x18\x02 \x03(\v2\x0f.batchd.v1.BlobR\x05blobs*Q\n" +
+	"\x05blobs\x18\x02 \x03(\v2\x0f.batchd.v1.BlobR\x05blobs*b\n" +
 	"\x06Desire\x12\x0f\n" +
 	"\vDESIRE_STOP\x10\x00\x12\x12\n" +
 	"\x0eDESIRE_PREPARE\x10\x01\x12\x0e\n" +
 	"\n" +
 	"DESIRE_RUN\x10\x02\x12\x12\n" +
-	"\x0eDESIRE_SUSPEND\x10\x032\xfc\x02\n" +
+	"\x0eDESIRE_SUSPEND\x10\x03\x12\x0f\n" +
+	"\vDESIRE_KEEP\x10\x042\xb8\x03\n" +
 	"\aCluster\x12:\n" +
 	"\x05Enrol\x12\x17.batchd.v1.EnrolRequest\x1a\x18.batchd.v1.EnrolResponse\x129\n" +
 	"\aSession\x12\x17.batchd.v1.AgentMessage\x1a\x11.batchd.v1.Orders(\x010\x01\x12=\n" +
-	"\x06Locate\x12\x18.batchd.v1.LocateRequest\x1a\x19.batchd.v1.LocateResponse\x127\n" +
+	"\x06Locate\x12\x18.batchd.v1.LocateRequest\x1a\x19.batchd.v1.LocateResponse\x12:\n" +
+	"\x05Renew\x12\x17.batchd.v1.RenewRequest\x1a\x18.batchd.v1.RenewResponse\x127\n" +
 	"\x04Join\x12\x16.batchd.v1.JoinRequest\x1a\x17.batchd.v1.JoinResponse\x12:\n" +
 	"\x05Probe\x12\x17.batchd.v1.ProbeRequest\x1a\x18.batchd.v1.ProbeResponse\x12F\n" +
 	"\fFetchHistory\x12\x1e.batchd.v1.FetchHistoryRequest\x1a\x16.batchd.v1.HistoryPageB%Z\x1cgithub.com/batchd/batchd/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
@@ -1259,7 +1493,7 @@ func file_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_cluster_proto_goTypes = []any{
 	(Desire)(0),                 // 0: batchd.v1.Desire
 	(*EnrolRequest)(nil),        // 1: batchd.v1.EnrolRequest
@@ -1267,66 +1501,77 @@ var file_cluster_proto_goTypes = []any{
 	(*Credentials)(nil),         // 3: batchd.v1.Credentials
 	(*Founding)(nil),            // 4: batchd.v1.Founding
 	(*AgentMessage)(nil),        // 5: batchd.v1.AgentMessage
-	(*Report)(nil),              // 6: batchd.v1.Report
-	(*Orders)(nil),              // 7: batchd.v1.Orders
-	(*Assignment)(nil),          // 8: batchd.v1.Assignment
-	(*LocateRequest)(nil),       // 9: batchd.v1.LocateRequest
-	(*LocateResponse)(nil),      // 10: batchd.v1.LocateResponse
-	(*JoinRequest)(nil),         // 11: batchd.v1.JoinRequest
-	(*JoinResponse)(nil),        // 12: batchd.v1.JoinResponse
-	(*ProbeRequest)(nil),        // 13: batchd.v1.ProbeRequest
-	(*ProbeResponse)(nil),       // 14: batchd.v1.ProbeResponse
-	(*FetchHistoryRequest)(nil), // 15: batchd.v1.FetchHistoryRequest
-	(*HistoryPage)(nil),         // 16: batchd.v1.HistoryPage
-	(Role)(0),                   // 17: batchd.v1.Role
-	(*NodeFacts)(nil),           // 18: batchd.v1.NodeFacts
-	(*Health)(nil),              // 19: batchd.v1.Health
-	(*Pulse)(nil),               // 20: batchd.v1.Pulse
-	(*Location)(nil),            // 21: batchd.v1.Location
-	(*Outcome)(nil),             // 22: batchd.v1.Outcome
-	(*Blob)(nil),                // 23: batchd.v1.Blob
-	(*Capacity)(nil),            // 24: batchd.v1.Capacity
-	(*Renewal)(nil),             // 25: batchd.v1.Renewal
-	(*Job)(nil),                 // 26: batchd.v1.Job
-	(*Part)(nil),                // 27: batchd.v1.Part
+	(*Recollection)(nil),        // 6: batchd.v1.Recollection
+	(*Report)(nil),              // 7: batchd.v1.Report
+	(*Orders)(nil),              // 8: batchd.v1.Orders
+	(*Assignment)(nil),          // 9: batchd.v1.Assignment
+	(*RenewRequest)(nil),        // 10: batchd.v1.RenewRequest
+	(*RenewResponse)(nil),       // 11: batchd.v1.RenewResponse
+	(*LocateRequest)(nil),       // 12: batchd.v1.LocateRequest
+	(*LocateResponse)(nil),      // 13: batchd.v1.LocateResponse
+	(*JoinRequest)(nil),         // 14: batchd.v1.JoinRequest
+	(*JoinResponse)(nil),        // 15: batchd.v1.JoinResponse
+	(*ProbeRequest)(nil),        // 16: batchd.v1.ProbeRequest
+	(*ProbeResponse)(nil),       // 17: batchd.v1.ProbeResponse
+	(*FetchHistoryRequest)(nil), // 18: batchd.v1.FetchHistoryRequest
+	(*HistoryPage)(nil),         // 19: batchd.v1.HistoryPage
+	(Role)(0),                   // 20: batchd.v1.Role
+	(*Revocation)(nil),          // 21: batchd.v1.Revocation
+	(*NodeFacts)(nil),           // 22: batchd.v1.NodeFacts
+	(*Health)(nil),              // 23: batchd.v1.Health
+	(*Pulse)(nil),               // 24: batchd.v1.Pulse
+	(*Tenancy)(nil),             // 25: batchd.v1.Tenancy
+	(*Location)(nil),            // 26: batchd.v1.Location
+	(*Outcome)(nil),             // 27: batchd.v1.Outcome
+	(*Blob)(nil),                // 28: batchd.v1.Blob
+	(*Capacity)(nil),            // 29: batchd.v1.Capacity
+	(*Renewal)(nil),             // 30: batchd.v1.Renewal
+	(*Job)(nil),                 // 31: batchd.v1.Job
+	(*Part)(nil),                // 32: batchd.v1.Part
 }
 var file_cluster_proto_depIdxs = []int32{
-	17, // 0: batchd.v1.EnrolRequest.role:type_name -> batchd.v1.Role
+	20, // 0: batchd.v1.EnrolRequest.role:type_name -> batchd.v1.Role
 	2,  // 1: batchd.v1.Credentials.enrolment:type_name -> batchd.v1.EnrolResponse
 	4,  // 2: batchd.v1.Credentials.founding:type_name -> batchd.v1.Founding
-	18, // 3: batchd.v1.AgentMessage.facts:type_name -> batchd.v1.NodeFacts
-	19, // 4: batchd.v1.AgentMessage.health:type_name -> batchd.v1.Health
-	6,  // 5: batchd.v1.AgentMessage.reports:type_name -> batchd.v1.Report
-	20, // 6: batchd.v1.AgentMessage.pulse:type_name -> batchd.v1.Pulse
-	21, // 7: batchd.v1.Report.output:type_name -> batchd.v1.Location
-	21, // 8: batchd.v1.Report.error:type_name -> batchd.v1.Location
-	22, // 9: batchd.v1.Report.outcome:type_name -> batchd.v1.Outcome
-	8,  // 10: batchd.v1.Orders.assignments:type_name -> batchd.v1.Assignment
-	23, // 11: batchd.v1.Orders.blobs:type_name -> batchd.v1.Blob
-	24, // 12: batchd.v1.Orders.capacity:type_name -> batchd.v1.Capacity
-	25, // 13: batchd.v1.Orders.renewal:type_name -> batchd.v1.Renewal
-	0,  // 14: batchd.v1.Assignment.desire:type_name -> batchd.v1.Desire
-	26, // 15: batchd.v1.Assignment.job:type_name -> batchd.v1.Job
-	27, // 16: batchd.v1.Assignment.part:type_name -> batchd.v1.Part
-	26, // 17: batchd.v1.HistoryPage.jobs:type_name -> batchd.v1.Job
-	23, // 18: batchd.v1.HistoryPage.blobs:type_name -> batchd.v1.Blob
-	1,  // 19: batchd.v1.Cluster.Enrol:input_type -> batchd.v1.EnrolRequest
-	5,  // 20: batchd.v1.Cluster.Session:input_type -> batchd.v1.AgentMessage
-	9,  // 21: batchd.v1.Cluster.Locate:input_type -> batchd.v1.LocateRequest
-	11, // 22: batchd.v1.Cluster.Join:input_type -> batchd.v1.JoinRequest
-	13, // 23: batchd.v1.Cluster.Probe:input_type -> batchd.v1.ProbeRequest
-	15, // 24: batchd.v1.Cluster.FetchHistory:input_type -> batchd.v1.FetchHistoryRequest
-	2,  // 25: batchd.v1.Cluster.Enrol:output_type -> batchd.v1.EnrolResponse
-	7,  // 26: batchd.v1.Cluster.Session:output_type -> batchd.v1.Orders
-	10, // 27: batchd.v1.Cluster.Locate:output_type -> batchd.v1.LocateResponse
-	12, // 28: batchd.v1.Cluster.Join:output_type -> batchd.v1.JoinResponse
-	14, // 29: batchd.v1.Cluster.Probe:output_type -> batchd.v1.ProbeResponse
-	16, // 30: batchd.v1.Cluster.FetchHistory:output_type -> batchd.v1.HistoryPage
-	25, // [25:31] is the sub-list for method output_type
-	19, // [19:25] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	21, // 3: batchd.v1.Credentials.revoked:type_name -> batchd.v1.Revocation
+	22, // 4: batchd.v1.AgentMessage.facts:type_name -> batchd.v1.NodeFacts
+	23, // 5: batchd.v1.AgentMessage.health:type_name -> batchd.v1.Health
+	7,  // 6: batchd.v1.AgentMessage.reports:type_name -> batchd.v1.Report
+	24, // 7: batchd.v1.AgentMessage.pulse:type_name -> batchd.v1.Pulse
+	6,  // 8: batchd.v1.AgentMessage.recollection:type_name -> batchd.v1.Recollection
+	25, // 9: batchd.v1.Recollection.tenancies:type_name -> batchd.v1.Tenancy
+	26, // 10: batchd.v1.Report.output:type_name -> batchd.v1.Location
+	26, // 11: batchd.v1.Report.error:type_name -> batchd.v1.Location
+	27, // 12: batchd.v1.Report.outcome:type_name -> batchd.v1.Outcome
+	9,  // 13: batchd.v1.Orders.assignments:type_name -> batchd.v1.Assignment
+	28, // 14: batchd.v1.Orders.blobs:type_name -> batchd.v1.Blob
+	29, // 15: batchd.v1.Orders.capacity:type_name -> batchd.v1.Capacity
+	30, // 16: batchd.v1.Orders.renewal:type_name -> batchd.v1.Renewal
+	21, // 17: batchd.v1.Orders.revoked:type_name -> batchd.v1.Revocation
+	0,  // 18: batchd.v1.Assignment.desire:type_name -> batchd.v1.Desire
+	31, // 19: batchd.v1.Assignment.job:type_name -> batchd.v1.Job
+	32, // 20: batchd.v1.Assignment.part:type_name -> batchd.v1.Part
+	31, // 21: batchd.v1.HistoryPage.jobs:type_name -> batchd.v1.Job
+	28, // 22: batchd.v1.HistoryPage.blobs:type_name -> batchd.v1.Blob
+	1,  // 23: batchd.v1.Cluster.Enrol:input_type -> batchd.v1.EnrolRequest
+	5,  // 24: batchd.v1.Cluster.Session:input_type -> batchd.v1.AgentMessage
+	12, // 25: batchd.v1.Cluster.Locate:input_type -> batchd.v1.LocateRequest
+	10, // 26: batchd.v1.Cluster.Renew:input_type -> batchd.v1.RenewRequest
+	14, // 27: batchd.v1.Cluster.Join:input_type -> batchd.v1.JoinRequest
+	16, // 28: batchd.v1.Cluster.Probe:input_type -> batchd.v1.ProbeRequest
+	18, // 29: batchd.v1.Cluster.FetchHistory:input_type -> batchd.v1.FetchHistoryRequest
+	2,  // 30: batchd.v1.Cluster.Enrol:output_type -> batchd.v1.EnrolResponse
+	8,  // 31: batchd.v1.Cluster.Session:output_type -> batchd.v1.Orders
+	13, // 32: batchd.v1.Cluster.Locate:output_type -> batchd.v1.LocateResponse
+	11, // 33: batchd.v1.Cluster.Renew:output_type -> batchd.v1.RenewResponse
+	15, // 34: batchd.v1.Cluster.Join:output_type -> batchd.v1.JoinResponse
+	17, // 35: batchd.v1.Cluster.Probe:output_type -> batchd.v1.ProbeResponse
+	19, // 36: batchd.v1.Cluster.FetchHistory:output_type -> batchd.v1.HistoryPage
+	30, // [30:37] is the sub-list for method output_type
+	23, // [23:30] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_cluster_proto_init() }
@@ -1337,13 +1582,14 @@ func file_cluster_proto_init() {
 	file_job_proto_init()
 	file_lease_proto_init()
 	file_node_proto_init()
+	file_recovery_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cluster_proto_rawDesc), len(file_cluster_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   16,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

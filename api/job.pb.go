@@ -1695,7 +1695,7 @@ func (x *Outcome) GetUndisturbed() bool {
 // Run is a job's current placement, or its last one.
 type Run struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Never reused. The top 16 bits are the epoch.
+	// Never reused. Each epoch begins at its own number times 2^28.
 	Placement uint64 `protobuf:"varint,1,opt,name=placement" json:"placement,omitempty"`
 	// The first part runs the script.
 	Parts []*Part `protobuf:"bytes,2,rep,name=parts" json:"parts,omitempty"`

@@ -465,8 +465,10 @@ type Node struct {
 	Offered    *Capacity `protobuf:"bytes,20,opt,name=offered" json:"offered,omitempty"`
 	DownReason string    `protobuf:"bytes,21,opt,name=down_reason,json=downReason" json:"down_reason,omitempty"`
 	// The terms that the node has acknowledged, and later ones that it may or may not have.
-	Terms         *LeaseTerms `protobuf:"bytes,22,opt,name=terms" json:"terms,omitempty"`
-	OfferedTerms  *LeaseTerms `protobuf:"bytes,23,opt,name=offered_terms,json=offeredTerms" json:"offered_terms,omitempty"`
+	Terms        *LeaseTerms `protobuf:"bytes,22,opt,name=terms" json:"terms,omitempty"`
+	OfferedTerms *LeaseTerms `protobuf:"bytes,23,opt,name=offered_terms,json=offeredTerms" json:"offered_terms,omitempty"`
+	// Set from the start of an epoch until the node has said what it runs: its placements from this one on are news.
+	UnknownFrom   uint64 `protobuf:"varint,40,opt,name=unknown_from,json=unknownFrom" json:"unknown_from,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -597,6 +599,13 @@ func (x *Node) GetOfferedTerms() *LeaseTerms {
 		return x.OfferedTerms
 	}
 	return nil
+}
+
+func (x *Node) GetUnknownFrom() uint64 {
+	if x != nil {
+		return x.UnknownFrom
+	}
+	return 0
 }
 
 // Server is an enrolled head node. Raft's configuration says whether it votes.
@@ -773,7 +782,7 @@ const file_node_proto_rawDesc = "" +
 	"\buntil_ns\x18\x04 \x01(\x03R\auntilNs\x12\x18\n" +
 	"\amessage\x18\x05 \x01(\tR\amessage\x12 \n" +
 	"\ffailed_at_ns\x18\x06 \x01(\x03R\n" +
-	"failedAtNs\"\x8a\x04\n" +
+	"failedAtNs\"\xad\x04\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x15\n" +
 	"\x06key_id\x18\x02 \x01(\tR\x05keyId\x12*\n" +
@@ -790,7 +799,8 @@ const file_node_proto_rawDesc = "" +
 	"\vdown_reason\x18\x15 \x01(\tR\n" +
 	"downReason\x12+\n" +
 	"\x05terms\x18\x16 \x01(\v2\x15.batchd.v1.LeaseTermsR\x05terms\x12:\n" +
-	"\roffered_terms\x18\x17 \x01(\v2\x15.batchd.v1.LeaseTermsR\fofferedTerms\"3\n" +
+	"\roffered_terms\x18\x17 \x01(\v2\x15.batchd.v1.LeaseTermsR\fofferedTerms\x12!\n" +
+	"\funknown_from\x18( \x01(\x04R\vunknownFrom\"3\n" +
 	"\x06Server\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x15\n" +
 	"\x06key_id\x18\x02 \x01(\tR\x05keyId\"\xc4\x01\n" +

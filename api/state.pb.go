@@ -111,6 +111,7 @@ type Command struct {
 	//	*Command_Unreserve
 	//	*Command_Pause
 	//	*Command_RevokeTokens
+	//	*Command_NoRoom
 	//	*Command_Lease
 	Op            isCommand_Op `protobuf_oneof:"op"`
 	unknownFields protoimpl.UnknownFields
@@ -348,6 +349,15 @@ func (x *Command) GetRevokeTokens() *RevokeTokenRequest {
 	return nil
 }
 
+func (x *Command) GetNoRoom() string {
+	if x != nil {
+		if x, ok := x.Op.(*Command_NoRoom); ok {
+			return x.NoRoom
+		}
+	}
+	return ""
+}
+
 func (x *Command) GetLease() *LeaseOp {
 	if x != nil {
 		if x, ok := x.Op.(*Command_Lease); ok {
@@ -443,6 +453,11 @@ type Command_RevokeTokens struct {
 	RevokeTokens *RevokeTokenRequest `protobuf:"bytes,31,opt,name=revoke_tokens,json=revokeTokens,oneof"`
 }
 
+type Command_NoRoom struct {
+	// Why the servers lack room on their disks. Empty once they have it.
+	NoRoom string `protobuf:"bytes,40,opt,name=no_room,json=noRoom,oneof"`
+}
+
 type Command_Lease struct {
 	Lease *LeaseOp `protobuf:"bytes,32,opt,name=lease,oneof"`
 }
@@ -486,6 +501,8 @@ func (*Command_Unreserve) isCommand_Op() {}
 func (*Command_Pause) isCommand_Op() {}
 
 func (*Command_RevokeTokens) isCommand_Op() {}
+
+func (*Command_NoRoom) isCommand_Op() {}
 
 func (*Command_Lease) isCommand_Op() {}
 
@@ -1034,7 +1051,9 @@ type ControlOp struct {
 	Recalled *Recalled `protobuf:"bytes,7,opt,name=recalled" json:"recalled,omitempty"`
 	Blobs    []*Blob   `protobuf:"bytes,8,rep,name=blobs" json:"blobs,omitempty"`
 	// What the leader refused at admission, so that a retry gets the same answer.
-	Problems      []*Problem `protobuf:"bytes,9,rep,name=problems" json:"problems,omitempty"`
+	Problems []*Problem `protobuf:"bytes,9,rep,name=problems" json:"problems,omitempty"`
+	// Strays to cancel.
+	Strays        []*Target `protobuf:"bytes,20,rep,name=strays" json:"strays,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1132,6 +1151,13 @@ func (x *ControlOp) GetProblems() []*Problem {
 	return nil
 }
 
+func (x *ControlOp) GetStrays() []*Target {
+	if x != nil {
+		return x.Strays
+	}
+	return nil
+}
+
 type AlterOp struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Job      *JobRef                `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
@@ -1211,10 +1237,12 @@ func (x *AlterOp) GetWhileRunning() bool {
 }
 
 type EnrolOp struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Role          Role                   `protobuf:"varint,1,opt,name=role,enum=batchd.v1.Role" json:"role,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
-	KeyId         string                 `protobuf:"bytes,3,opt,name=key_id,json=keyId" json:"key_id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Role  Role                   `protobuf:"varint,1,opt,name=role,enum=batchd.v1.Role" json:"role,omitempty"`
+	Name  string                 `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
+	KeyId string                 `protobuf:"bytes,3,opt,name=key_id,json=keyId" json:"key_id,omitempty"`
+	// The node enrolled in a past that the state has forgotten.
+	Forgotten     bool `protobuf:"varint,20,opt,name=forgotten" json:"forgotten,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1270,11 +1298,20 @@ func (x *EnrolOp) GetKeyId() string {
 	return ""
 }
 
+func (x *EnrolOp) GetForgotten() bool {
+	if x != nil {
+		return x.Forgotten
+	}
+	return false
+}
+
 type RegisterOp struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Node          string                 `protobuf:"bytes,1,opt,name=node" json:"node,omitempty"`
-	KeyId         string                 `protobuf:"bytes,2,opt,name=key_id,json=keyId" json:"key_id,omitempty"`
-	Facts         *NodeFacts             `protobuf:"bytes,3,opt,name=facts" json:"facts,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  string                 `protobuf:"bytes,1,opt,name=node" json:"node,omitempty"`
+	KeyId string                 `protobuf:"bytes,2,opt,name=key_id,json=keyId" json:"key_id,omitempty"`
+	Facts *NodeFacts             `protobuf:"bytes,3,opt,name=facts" json:"facts,omitempty"`
+	// What the node has, if it has not reported in this epoch.
+	Tenancies     []*Tenancy `protobuf:"bytes,20,rep,name=tenancies" json:"tenancies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1326,6 +1363,13 @@ func (x *RegisterOp) GetKeyId() string {
 func (x *RegisterOp) GetFacts() *NodeFacts {
 	if x != nil {
 		return x.Facts
+	}
+	return nil
+}
+
+func (x *RegisterOp) GetTenancies() []*Tenancy {
+	if x != nil {
+		return x.Tenancies
 	}
 	return nil
 }
@@ -1559,7 +1603,9 @@ type Holding struct {
 	Rank      uint32                 `protobuf:"varint,4,opt,name=rank" json:"rank,omitempty"`
 	Begun     bool                   `protobuf:"varint,5,opt,name=begun" json:"begun,omitempty"`
 	// The part is frozen, and preemptors may use its CPUs.
-	Lent          bool `protobuf:"varint,6,opt,name=lent" json:"lent,omitempty"`
+	Lent bool `protobuf:"varint,6,opt,name=lent" json:"lent,omitempty"`
+	// Set for a stray: a part from an earlier epoch whose job the state does not know. It is left running.
+	Stray         *Tenancy `protobuf:"bytes,20,opt,name=stray" json:"stray,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1634,6 +1680,13 @@ func (x *Holding) GetLent() bool {
 		return x.Lent
 	}
 	return false
+}
+
+func (x *Holding) GetStray() *Tenancy {
+	if x != nil {
+		return x.Stray
+	}
+	return nil
 }
 
 // Usage is what a user, group or account has had of the cluster, decayed up to a time.
@@ -1824,6 +1877,8 @@ type SnapshotHeader struct {
 	Tokens        []*Token               `protobuf:"bytes,11,rep,name=tokens" json:"tokens,omitempty"`
 	Reservations  []*Reservation         `protobuf:"bytes,12,rep,name=reservations" json:"reservations,omitempty"`
 	Paused        string                 `protobuf:"bytes,20,opt,name=paused" json:"paused,omitempty"`
+	Epochs        []*Epoch               `protobuf:"bytes,21,rep,name=epochs" json:"epochs,omitempty"`
+	Revoked       []*Revocation          `protobuf:"bytes,22,rep,name=revoked" json:"revoked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1947,6 +2002,20 @@ func (x *SnapshotHeader) GetPaused() string {
 		return x.Paused
 	}
 	return ""
+}
+
+func (x *SnapshotHeader) GetEpochs() []*Epoch {
+	if x != nil {
+		return x.Epochs
+	}
+	return nil
+}
+
+func (x *SnapshotHeader) GetRevoked() []*Revocation {
+	if x != nil {
+		return x.Revoked
+	}
+	return nil
 }
 
 // A snapshot is a SnapshotHeader and then SnapshotRecords, each prefixed with its length.
@@ -2134,11 +2203,11 @@ var File_state_proto protoreflect.FileDescriptor
 const file_state_proto_rawDesc = "" +
 	"\n" +
 	"\vstate.proto\x12\tbatchd.v1\x1a\vbatch.proto\x1a\rcluster.proto\x1a\tjob.proto\x1a\vlease.proto\x1a\n" +
-	"node.proto\x1a\fpolicy.proto\"h\n" +
+	"node.proto\x1a\fpolicy.proto\x1a\x0erecovery.proto\"h\n" +
 	"\x05Entry\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x17\n" +
 	"\atime_ns\x18\x02 \x01(\x03R\x06timeNs\x12.\n" +
-	"\bcommands\x18\x03 \x03(\v2\x12.batchd.v1.CommandR\bcommands\"\xaf\b\n" +
+	"\bcommands\x18\x03 \x03(\v2\x12.batchd.v1.CommandR\bcommands\"\xca\b\n" +
 	"\aCommand\x12\x14\n" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12*\n" +
@@ -2163,7 +2232,8 @@ const file_state_proto_rawDesc = "" +
 	"\areserve\x18\x13 \x01(\v2\x16.batchd.v1.ReservationH\x00R\areserve\x12\x1e\n" +
 	"\tunreserve\x18\x14 \x01(\tH\x00R\tunreserve\x12\x16\n" +
 	"\x05pause\x18\x1e \x01(\tH\x00R\x05pause\x12D\n" +
-	"\rrevoke_tokens\x18\x1f \x01(\v2\x1d.batchd.v1.RevokeTokenRequestH\x00R\frevokeTokens\x12*\n" +
+	"\rrevoke_tokens\x18\x1f \x01(\v2\x1d.batchd.v1.RevokeTokenRequestH\x00R\frevokeTokens\x12\x19\n" +
+	"\ano_room\x18( \x01(\tH\x00R\x06noRoom\x12*\n" +
 	"\x05lease\x18  \x01(\v2\x12.batchd.v1.LeaseOpH\x00R\x05leaseB\x04\n" +
 	"\x02op\"\xba\x01\n" +
 	"\aFoundOp\x12/\n" +
@@ -2201,7 +2271,7 @@ const file_state_proto_rawDesc = "" +
 	"\bReportOp\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\asession\x18\x02 \x01(\x04R\asession\x12+\n" +
-	"\areports\x18\x03 \x03(\v2\x11.batchd.v1.ReportR\areports\"\xe5\x02\n" +
+	"\areports\x18\x03 \x03(\v2\x11.batchd.v1.ReportR\areports\"\x90\x03\n" +
 	"\tControlOp\x12,\n" +
 	"\x06action\x18\x01 \x01(\x0e2\x14.batchd.v1.JobActionR\x06action\x12+\n" +
 	"\atargets\x18\x02 \x03(\v2\x11.batchd.v1.TargetR\atargets\x12+\n" +
@@ -2211,22 +2281,25 @@ const file_state_proto_rawDesc = "" +
 	"\x05named\x18\x06 \x01(\bR\x05named\x12/\n" +
 	"\brecalled\x18\a \x01(\v2\x13.batchd.v1.RecalledR\brecalled\x12%\n" +
 	"\x05blobs\x18\b \x03(\v2\x0f.batchd.v1.BlobR\x05blobs\x12.\n" +
-	"\bproblems\x18\t \x03(\v2\x12.batchd.v1.ProblemR\bproblems\"\xb1\x01\n" +
+	"\bproblems\x18\t \x03(\v2\x12.batchd.v1.ProblemR\bproblems\x12)\n" +
+	"\x06strays\x18\x14 \x03(\v2\x11.batchd.v1.TargetR\x06strays\"\xb1\x01\n" +
 	"\aAlterOp\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.batchd.v1.JobRefR\x03job\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\rR\brevision\x12&\n" +
 	"\x04spec\x18\x03 \x01(\v2\x12.batchd.v1.JobSpecR\x04spec\x12\x18\n" +
 	"\asummary\x18\x04 \x01(\tR\asummary\x12#\n" +
-	"\rwhile_running\x18\x05 \x01(\bR\fwhileRunning\"Y\n" +
+	"\rwhile_running\x18\x05 \x01(\bR\fwhileRunning\"w\n" +
 	"\aEnrolOp\x12#\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x0f.batchd.v1.RoleR\x04role\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x15\n" +
-	"\x06key_id\x18\x03 \x01(\tR\x05keyId\"c\n" +
+	"\x06key_id\x18\x03 \x01(\tR\x05keyId\x12\x1c\n" +
+	"\tforgotten\x18\x14 \x01(\bR\tforgotten\"\x95\x01\n" +
 	"\n" +
 	"RegisterOp\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x15\n" +
 	"\x06key_id\x18\x02 \x01(\tR\x05keyId\x12*\n" +
-	"\x05facts\x18\x03 \x01(\v2\x14.batchd.v1.NodeFactsR\x05facts\"7\n" +
+	"\x05facts\x18\x03 \x01(\v2\x14.batchd.v1.NodeFactsR\x05facts\x120\n" +
+	"\ttenancies\x18\x14 \x03(\v2\x12.batchd.v1.TenancyR\ttenancies\"7\n" +
 	"\tAbandonOp\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"0\n" +
@@ -2239,14 +2312,15 @@ const file_state_proto_rawDesc = "" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x17\n" +
 	"\atime_ns\x18\x03 \x01(\x03R\x06timeNs\x12)\n" +
-	"\x06result\x18\x04 \x01(\v2\x11.batchd.v1.ResultR\x06result\"\xaf\x01\n" +
+	"\x06result\x18\x04 \x01(\v2\x11.batchd.v1.ResultR\x06result\"\xd9\x01\n" +
 	"\aHolding\x12\x1c\n" +
 	"\tplacement\x18\x01 \x01(\x04R\tplacement\x12#\n" +
 	"\x03job\x18\x02 \x01(\v2\x11.batchd.v1.JobRefR\x03job\x12#\n" +
 	"\x04part\x18\x03 \x01(\v2\x0f.batchd.v1.PartR\x04part\x12\x12\n" +
 	"\x04rank\x18\x04 \x01(\rR\x04rank\x12\x14\n" +
 	"\x05begun\x18\x05 \x01(\bR\x05begun\x12\x12\n" +
-	"\x04lent\x18\x06 \x01(\bR\x04lent\"\xfd\x01\n" +
+	"\x04lent\x18\x06 \x01(\bR\x04lent\x12(\n" +
+	"\x05stray\x18\x14 \x01(\v2\x12.batchd.v1.TenancyR\x05stray\"\xfd\x01\n" +
 	"\x05Usage\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\rR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x13\n" +
@@ -2263,7 +2337,7 @@ const file_state_proto_rawDesc = "" +
 	"\tdependent\x18\x01 \x01(\x04R\tdependent\x12)\n" +
 	"\x06target\x18\x02 \x01(\v2\x11.batchd.v1.JobRefR\x06target\x122\n" +
 	"\tcondition\x18\x03 \x01(\x0e2\x14.batchd.v1.ConditionR\tcondition\x12\x18\n" +
-	"\amembers\x18\x04 \x01(\rR\amembers\"\xdf\x03\n" +
+	"\amembers\x18\x04 \x01(\rR\amembers\"\xba\x04\n" +
 	"\x0eSnapshotHeader\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x17\n" +
@@ -2278,7 +2352,9 @@ const file_state_proto_rawDesc = "" +
 	" \x03(\v2\x11.batchd.v1.ServerR\aservers\x12(\n" +
 	"\x06tokens\x18\v \x03(\v2\x10.batchd.v1.TokenR\x06tokens\x12:\n" +
 	"\freservations\x18\f \x03(\v2\x16.batchd.v1.ReservationR\freservations\x12\x16\n" +
-	"\x06paused\x18\x14 \x01(\tR\x06paused\"\xeb\x02\n" +
+	"\x06paused\x18\x14 \x01(\tR\x06paused\x12(\n" +
+	"\x06epochs\x18\x15 \x03(\v2\x10.batchd.v1.EpochR\x06epochs\x12/\n" +
+	"\arevoked\x18\x16 \x03(\v2\x15.batchd.v1.RevocationR\arevoked\"\xeb\x02\n" +
 	"\x0eSnapshotRecord\x12%\n" +
 	"\x04blob\x18\x01 \x01(\v2\x0f.batchd.v1.BlobH\x00R\x04blob\x12%\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.batchd.v1.NodeH\x00R\x04node\x12\"\n" +
@@ -2349,8 +2425,11 @@ var file_state_proto_goTypes = []any{
 	(*Problem)(nil),             // 42: batchd.v1.Problem
 	(Role)(0),                   // 43: batchd.v1.Role
 	(*NodeFacts)(nil),           // 44: batchd.v1.NodeFacts
-	(Condition)(0),              // 45: batchd.v1.Condition
-	(*Node)(nil),                // 46: batchd.v1.Node
+	(*Tenancy)(nil),             // 45: batchd.v1.Tenancy
+	(Condition)(0),              // 46: batchd.v1.Condition
+	(*Epoch)(nil),               // 47: batchd.v1.Epoch
+	(*Revocation)(nil),          // 48: batchd.v1.Revocation
+	(*Node)(nil),                // 49: batchd.v1.Node
 }
 var file_state_proto_depIdxs = []int32{
 	1,  // 0: batchd.v1.Entry.commands:type_name -> batchd.v1.Command
@@ -2396,34 +2475,39 @@ var file_state_proto_depIdxs = []int32{
 	3,  // 40: batchd.v1.ControlOp.recalled:type_name -> batchd.v1.Recalled
 	34, // 41: batchd.v1.ControlOp.blobs:type_name -> batchd.v1.Blob
 	42, // 42: batchd.v1.ControlOp.problems:type_name -> batchd.v1.Problem
-	35, // 43: batchd.v1.AlterOp.job:type_name -> batchd.v1.JobRef
-	33, // 44: batchd.v1.AlterOp.spec:type_name -> batchd.v1.JobSpec
-	43, // 45: batchd.v1.EnrolOp.role:type_name -> batchd.v1.Role
-	44, // 46: batchd.v1.RegisterOp.facts:type_name -> batchd.v1.NodeFacts
-	42, // 47: batchd.v1.Result.problems:type_name -> batchd.v1.Problem
-	17, // 48: batchd.v1.Receipt.result:type_name -> batchd.v1.Result
-	35, // 49: batchd.v1.Holding.job:type_name -> batchd.v1.JobRef
-	36, // 50: batchd.v1.Holding.part:type_name -> batchd.v1.Part
-	35, // 51: batchd.v1.Edge.target:type_name -> batchd.v1.JobRef
-	45, // 52: batchd.v1.Edge.condition:type_name -> batchd.v1.Condition
-	31, // 53: batchd.v1.SnapshotHeader.founding:type_name -> batchd.v1.Founding
-	25, // 54: batchd.v1.SnapshotHeader.policy:type_name -> batchd.v1.Policy
-	27, // 55: batchd.v1.SnapshotHeader.servers:type_name -> batchd.v1.Server
-	26, // 56: batchd.v1.SnapshotHeader.tokens:type_name -> batchd.v1.Token
-	28, // 57: batchd.v1.SnapshotHeader.reservations:type_name -> batchd.v1.Reservation
-	34, // 58: batchd.v1.SnapshotRecord.blob:type_name -> batchd.v1.Blob
-	46, // 59: batchd.v1.SnapshotRecord.node:type_name -> batchd.v1.Node
-	32, // 60: batchd.v1.SnapshotRecord.job:type_name -> batchd.v1.Job
-	32, // 61: batchd.v1.SnapshotRecord.finished:type_name -> batchd.v1.Job
-	19, // 62: batchd.v1.SnapshotRecord.holding:type_name -> batchd.v1.Holding
-	21, // 63: batchd.v1.SnapshotRecord.edge:type_name -> batchd.v1.Edge
-	18, // 64: batchd.v1.SnapshotRecord.receipt:type_name -> batchd.v1.Receipt
-	20, // 65: batchd.v1.SnapshotRecord.usage:type_name -> batchd.v1.Usage
-	66, // [66:66] is the sub-list for method output_type
-	66, // [66:66] is the sub-list for method input_type
-	66, // [66:66] is the sub-list for extension type_name
-	66, // [66:66] is the sub-list for extension extendee
-	0,  // [0:66] is the sub-list for field type_name
+	40, // 43: batchd.v1.ControlOp.strays:type_name -> batchd.v1.Target
+	35, // 44: batchd.v1.AlterOp.job:type_name -> batchd.v1.JobRef
+	33, // 45: batchd.v1.AlterOp.spec:type_name -> batchd.v1.JobSpec
+	43, // 46: batchd.v1.EnrolOp.role:type_name -> batchd.v1.Role
+	44, // 47: batchd.v1.RegisterOp.facts:type_name -> batchd.v1.NodeFacts
+	45, // 48: batchd.v1.RegisterOp.tenancies:type_name -> batchd.v1.Tenancy
+	42, // 49: batchd.v1.Result.problems:type_name -> batchd.v1.Problem
+	17, // 50: batchd.v1.Receipt.result:type_name -> batchd.v1.Result
+	35, // 51: batchd.v1.Holding.job:type_name -> batchd.v1.JobRef
+	36, // 52: batchd.v1.Holding.part:type_name -> batchd.v1.Part
+	45, // 53: batchd.v1.Holding.stray:type_name -> batchd.v1.Tenancy
+	35, // 54: batchd.v1.Edge.target:type_name -> batchd.v1.JobRef
+	46, // 55: batchd.v1.Edge.condition:type_name -> batchd.v1.Condition
+	31, // 56: batchd.v1.SnapshotHeader.founding:type_name -> batchd.v1.Founding
+	25, // 57: batchd.v1.SnapshotHeader.policy:type_name -> batchd.v1.Policy
+	27, // 58: batchd.v1.SnapshotHeader.servers:type_name -> batchd.v1.Server
+	26, // 59: batchd.v1.SnapshotHeader.tokens:type_name -> batchd.v1.Token
+	28, // 60: batchd.v1.SnapshotHeader.reservations:type_name -> batchd.v1.Reservation
+	47, // 61: batchd.v1.SnapshotHeader.epochs:type_name -> batchd.v1.Epoch
+	48, // 62: batchd.v1.SnapshotHeader.revoked:type_name -> batchd.v1.Revocation
+	34, // 63: batchd.v1.SnapshotRecord.blob:type_name -> batchd.v1.Blob
+	49, // 64: batchd.v1.SnapshotRecord.node:type_name -> batchd.v1.Node
+	32, // 65: batchd.v1.SnapshotRecord.job:type_name -> batchd.v1.Job
+	32, // 66: batchd.v1.SnapshotRecord.finished:type_name -> batchd.v1.Job
+	19, // 67: batchd.v1.SnapshotRecord.holding:type_name -> batchd.v1.Holding
+	21, // 68: batchd.v1.SnapshotRecord.edge:type_name -> batchd.v1.Edge
+	18, // 69: batchd.v1.SnapshotRecord.receipt:type_name -> batchd.v1.Receipt
+	20, // 70: batchd.v1.SnapshotRecord.usage:type_name -> batchd.v1.Usage
+	71, // [71:71] is the sub-list for method output_type
+	71, // [71:71] is the sub-list for method input_type
+	71, // [71:71] is the sub-list for extension type_name
+	71, // [71:71] is the sub-list for extension extendee
+	0,  // [0:71] is the sub-list for field type_name
 }
 
 func init() { file_state_proto_init() }
@@ -2437,6 +2521,7 @@ func file_state_proto_init() {
 	file_lease_proto_init()
 	file_node_proto_init()
 	file_policy_proto_init()
+	file_recovery_proto_init()
 	file_state_proto_msgTypes[1].OneofWrappers = []any{
 		(*Command_Found)(nil),
 		(*Command_Submit)(nil),
@@ -2458,6 +2543,7 @@ func file_state_proto_init() {
 		(*Command_Unreserve)(nil),
 		(*Command_Pause)(nil),
 		(*Command_RevokeTokens)(nil),
+		(*Command_NoRoom)(nil),
 		(*Command_Lease)(nil),
 	}
 	file_state_proto_msgTypes[23].OneofWrappers = []any{
