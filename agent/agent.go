@@ -97,6 +97,7 @@ func run(ctx context.Context, config Config) error {
 			return err
 		}
 		defer a.gossip.Close()
+		daemon.HearOfServers(a.gossip.Servers)
 	}
 	if a.supervisor, err = a.connectSupervisor(ctx); err != nil {
 		return err

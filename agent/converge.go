@@ -14,7 +14,11 @@ import (
 // converge takes a part as far towards what the leader wants as it can go now.
 // It may be called at any time, since it reads only the part's record.
 func (n *node) converge(p *part) {
-	if p.outcome() == nil && p.assignment != nil && !p.unwanted() {
+	switch {
+	case p.outcome() != nil || p.assignment == nil || p.unwanted():
+	case p.stray():
+		n.keep(p)
+	default:
 		n.advance(p)
 	}
 	if p.outcome() == nil && p.unwanted() {

@@ -146,7 +146,7 @@ func (p *part) dead() bool { return p.state.GetReport().GetOutcome() != nil }
 func (p *part) stuck() bool { return p != nil && p.state.GetStuck() != nil && !p.dead() }
 
 func (p *part) unwanted() bool {
-	return p.removed || p.abort != nil || p.assignment != nil && (p.assignment.Desire == api.Desire_DESIRE_STOP || p.assignment.Job == nil)
+	return p.removed || p.abort != nil || p.assignment != nil && !p.stray() && (p.assignment.Desire == api.Desire_DESIRE_STOP || p.assignment.Job == nil)
 }
 
 // begun reports whether the leader has heard that the part was ready.

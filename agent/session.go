@@ -86,6 +86,10 @@ func refused(err error) bool {
 
 // openSession returns once the server has answered as the leader.
 func (a *agent) openSession(ctx context.Context, address string) (_ *session, first *api.Orders, err error) {
+	recollection, err := a.recollect(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
 	s := &session{address: address, outbox: outbox{waiting: make(chan struct{}, 1)}}
 	s.ctx, s.end = context.WithCancelCause(ctx)
 	s.silence = time.AfterFunc(api.SilenceTimeout, func() { s.end(errSilent) })
@@ -97,7 +101,7 @@ func (a *agent) openSession(ctx context.Context, address string) (_ *session, fi
 		s.stream = a.config.Link(s.ctx, s.stream)
 	}
 	// Receive gives the cause of a failed Send.
-	_ = s.stream.Send(&api.AgentMessage{Facts: a.facts, Health: a.health.Load(), Pulse: &api.Pulse{AskedNs: int64(a.uptime()), TimeNs: time.Now().UnixNano()}})
+	_ = s.stream.Send(&api.AgentMessage{Facts: a.facts, Recollection: recollection, Health: a.health.Load(), Pulse: &api.Pulse{AskedNs: int64(a.uptime()), TimeNs: time.Now().UnixNano()}})
 	if first, err = s.receive(); err != nil {
 		s.close(err)
 		return nil, nil, err
@@ -138,6 +142,8 @@ func (a *agent) follow(s *session, orders *api.Orders) (err error) {
 				a.daemon.Log.Warn("cannot store the list of servers", "error", err)
 			}
 		}
+		a.daemon.EnterEpoch(orders.Epoch)
+		a.daemon.LockOut(orders.Revoked)
 		news := orders
 		if news.Capacity != nil {
 			a.post(a.running, func() { a.resize(news.Capacity) })

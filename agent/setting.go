@@ -112,6 +112,7 @@ func (s *setting) note() *api.PartNote {
 			Error: spec.Error, JoinToError: spec.JoinToError,
 		}},
 		EpilogueDue: s.node.epilogue,
+		Tenancy:     &api.Tenancy{Part: s.Part, Rank: s.Rank, Attempt: s.Job.Run.GetAttempt()},
 	}
 	if s.node.prologue || s.node.epilogue {
 		note.Hook = &api.HookFacts{PbsId: s.pbsID(), Requested: requestedResources(s.Assignment), Rank: s.Rank}

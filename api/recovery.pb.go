@@ -110,9 +110,9 @@ type Tenancy struct {
 	User      string                 `protobuf:"bytes,3,opt,name=user" json:"user,omitempty"`
 	Part      *Part                  `protobuf:"bytes,4,opt,name=part" json:"part,omitempty"`
 	Rank      uint32                 `protobuf:"varint,5,opt,name=rank" json:"rank,omitempty"`
-	NodeCount uint32                 `protobuf:"varint,6,opt,name=node_count,json=nodeCount" json:"node_count,omitempty"`
-	Attempt   uint32                 `protobuf:"varint,7,opt,name=attempt" json:"attempt,omitempty"`
+	Attempt   uint32                 `protobuf:"varint,6,opt,name=attempt" json:"attempt,omitempty"`
 	// As in Report.
+	StartedAtNs   int64  `protobuf:"varint,7,opt,name=started_at_ns,json=startedAtNs" json:"started_at_ns,omitempty"`
 	Frozen        uint32 `protobuf:"varint,8,opt,name=frozen" json:"frozen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -183,16 +183,16 @@ func (x *Tenancy) GetRank() uint32 {
 	return 0
 }
 
-func (x *Tenancy) GetNodeCount() uint32 {
+func (x *Tenancy) GetAttempt() uint32 {
 	if x != nil {
-		return x.NodeCount
+		return x.Attempt
 	}
 	return 0
 }
 
-func (x *Tenancy) GetAttempt() uint32 {
+func (x *Tenancy) GetStartedAtNs() int64 {
 	if x != nil {
-		return x.Attempt
+		return x.StartedAtNs
 	}
 	return 0
 }
@@ -427,16 +427,15 @@ const file_recovery_proto_rawDesc = "" +
 	"\x05cause\x18\x02 \x01(\tR\x05cause\x12$\n" +
 	"\x0elast_known_job\x18\x03 \x01(\x04R\flastKnownJob\x12\x19\n" +
 	"\bnext_job\x18\x04 \x01(\x04R\anextJob\x12!\n" +
-	"\funknown_from\x18\x05 \x01(\x04R\vunknownFrom\"\xea\x01\n" +
+	"\funknown_from\x18\x05 \x01(\x04R\vunknownFrom\"\xef\x01\n" +
 	"\aTenancy\x12\x1c\n" +
 	"\tplacement\x18\x01 \x01(\x04R\tplacement\x12#\n" +
 	"\x03job\x18\x02 \x01(\v2\x11.batchd.v1.JobRefR\x03job\x12\x12\n" +
 	"\x04user\x18\x03 \x01(\tR\x04user\x12#\n" +
 	"\x04part\x18\x04 \x01(\v2\x0f.batchd.v1.PartR\x04part\x12\x12\n" +
-	"\x04rank\x18\x05 \x01(\rR\x04rank\x12\x1d\n" +
-	"\n" +
-	"node_count\x18\x06 \x01(\rR\tnodeCount\x12\x18\n" +
-	"\aattempt\x18\a \x01(\rR\aattempt\x12\x16\n" +
+	"\x04rank\x18\x05 \x01(\rR\x04rank\x12\x18\n" +
+	"\aattempt\x18\x06 \x01(\rR\aattempt\x12\"\n" +
+	"\rstarted_at_ns\x18\a \x01(\x03R\vstartedAtNs\x12\x16\n" +
 	"\x06frozen\x18\b \x01(\rR\x06frozen\"8\n" +
 	"\n" +
 	"Revocation\x12\x15\n" +

@@ -14,8 +14,13 @@ func (m *Machine) found(op *api.FoundOp) {
 }
 
 func (m *Machine) enrol(op *api.EnrolOp) error {
-	if op.Role == api.Role_ROLE_AGENT {
+	switch {
+	case m.state.isRevoked(op.KeyId):
+		return api.LockedOut(op.Role, op.Name)
+	case op.Role == api.Role_ROLE_AGENT:
 		return m.enrolNode(op)
+	case m.state.Server(op.Name).GetKeyId() == op.KeyId:
+		return nil
 	}
 	m.removeServer(op.Name)
 	m.state.Servers = append(m.state.Servers, &api.Server{Name: op.Name, KeyId: op.KeyId})
@@ -23,6 +28,7 @@ func (m *Machine) enrol(op *api.EnrolOp) error {
 }
 
 func (m *Machine) removeServer(name string) {
+	m.revoke(m.state.Server(name).GetKeyId())
 	m.state.Servers = slices.DeleteFunc(slices.Clone(m.state.Servers), func(s *api.Server) bool { return s.Name == name })
 }
 
@@ -49,9 +55,22 @@ func (m *Machine) revokeTokens(ids []string) {
 	m.state.Tokens = slices.DeleteFunc(slices.Clone(m.state.Tokens), func(t *api.Token) bool { return slices.Contains(ids, t.Id) })
 }
 
-// pause keeps jobs from being placed or preempted, and with no reason lets them be again.
-func (m *Machine) pause(reason string) {
-	m.state.Paused, m.effects.Schedule = reason, true
+// revoke locks a key out, and lets go of the keys whose last certificate has expired.
+func (m *Machine) revoke(keyID string) {
+	v := &m.state
+	if keyID == "" {
+		return
+	}
+	at := v.now
+	if n := len(v.Revoked); n > 0 {
+		at = max(at, v.Revoked[n-1].AtNs+1)
+	}
+	v.Revoked = append(slices.Clip(api.RevokedAfter(v.Revoked, v.now-int64(api.CertificateLife))), &api.Revocation{KeyId: keyID, AtNs: at})
+	m.effects.LockOut = true
+}
+
+func (v *View) isRevoked(keyID string) bool {
+	return slices.ContainsFunc(v.Revoked, func(r *api.Revocation) bool { return r.KeyId == keyID })
 }
 
 func (m *Machine) setPolicy(next *api.Policy) error {

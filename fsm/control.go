@@ -45,6 +45,7 @@ func (m *Machine) control(op *api.ControlOp, actor string, result *api.Result) e
 		}
 	}
 	result.Problems = slices.Clone(op.Problems[:min(len(op.Problems), maxProblems)])
+	result.Number = m.cancelStrays(op.Strays)
 	for _, target := range op.Targets {
 		count, problem := m.act(o, target)
 		result.Number += count
@@ -190,6 +191,8 @@ func (m *Machine) readmit(o order, job *api.Job) error {
 		}
 	}
 	switch {
+	case len(m.state.StraysOf(&api.Target{Number: job.Number})) > 0:
+		return errors.New("is running again already, as a stray: see batchd cluster status")
 	case job.Unmet > 0:
 		return errors.New("ended before its dependencies were met: submit it again")
 	case policy.Queue(m.state.Policy, job.Spec.Queue) == nil:

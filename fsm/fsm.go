@@ -39,6 +39,8 @@ type Effects struct {
 	Fenced []string
 	// Resized holds the nodes whose capacity the policy may have changed.
 	Resized []string
+	// LockOut is set when a key was revoked.
+	LockOut bool
 	// Faults describes transitions that the table forbids. It is empty unless this package has a bug.
 	Faults []string
 }
@@ -120,7 +122,9 @@ func (m *Machine) apply(command *api.Command, result *api.Result) error {
 	case *api.Command_RevokeTokens:
 		m.revokeTokens(op.RevokeTokens.Ids)
 	case *api.Command_Pause:
-		m.pause(op.Pause)
+		return m.pause(op.Pause)
+	case *api.Command_NoRoom:
+		m.noRoom(op.NoRoom)
 	case *api.Command_RemoveServer:
 		m.removeServer(op.RemoveServer.Name)
 	case *api.Command_Evict:

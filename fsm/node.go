@@ -93,14 +93,21 @@ func (m *Machine) changeNode(name string, edit func(*Node)) {
 func (m *Machine) enrolNode(op *api.EnrolOp) error {
 	node := m.state.Node(op.Name)
 	switch {
+	case node != nil && node.KeyId == op.KeyId:
+		return nil
+	case op.Forgotten && !m.state.ForgotNode(op.Name, op.KeyId):
+		return api.LockedOut(op.Role, op.Name)
 	case node == nil:
 		m.state.nodes.put(op.Name, &Node{Node: &api.Node{Name: op.Name, KeyId: op.KeyId}})
-	case node.KeyId == op.KeyId:
-	case m.mayBeRunning(op.Name):
+	case m.mayBeRunning(op.Name) && !op.Forgotten:
 		return refuse("an earlier node named %[1]s may still be running jobs: once they are dead, run batchd node declare-dead %[1]s", op.Name)
 	default:
 		m.loseHoldings(op.Name, "the node was enrolled anew")
+		m.revoke(node.KeyId)
 		m.changeNode(op.Name, func(node *Node) { node.KeyId = op.KeyId })
+	}
+	if op.Forgotten {
+		m.doubt(op.Name)
 	}
 	return nil
 }
@@ -108,21 +115,16 @@ func (m *Machine) enrolNode(op *api.EnrolOp) error {
 // mayBeRunning reports whether a script has permission to run, or may be running, on a node.
 func (m *Machine) mayBeRunning(node string) bool {
 	for h := range m.state.Holdings(node) {
-		if job := m.state.Holder(h); job != nil && job.Run.Permitted {
+		if job := m.state.Holder(h); job != nil && job.Run.Permitted || h.Stray != nil {
 			return true
 		}
 	}
-	return false
-}
-
-// LockedOut is the refusal that a daemon gets when its name is no longer its own.
-func LockedOut(role api.Role, name string) error {
-	return connect.Errorf(connect.CodePermissionDenied, "the %s %s was removed from the cluster, or another has joined under its name: to join again, empty its data directory and give it a token", role.Word(), name)
+	return m.state.Node(node).unheard()
 }
 
 func (m *Machine) register(op *api.RegisterOp, result *api.Result) error {
 	if node := m.state.Node(op.Node); node == nil || node.KeyId != op.KeyId {
-		return LockedOut(api.Role_ROLE_AGENT, op.Node)
+		return api.LockedOut(api.Role_ROLE_AGENT, op.Node)
 	}
 	m.changeNode(op.Node, func(node *Node) {
 		node.Facts, node.Offered, node.Down, node.DownReason = op.Facts, op.Facts.GetCapacity(), false, ""
@@ -130,6 +132,7 @@ func (m *Machine) register(op *api.RegisterOp, result *api.Result) error {
 		node.Session++
 		result.Number = node.Session
 	})
+	m.learn(op.Node, op.Tenancies)
 	m.effects.Fenced = append(m.effects.Fenced, op.Node)
 	return nil
 }
@@ -166,6 +169,7 @@ func (m *Machine) controlNodes(op *api.ControlNodesRequest, actor string) error 
 			m.markDown(name, actor+" declared the node dead")
 		case api.NodeAction_NODE_ACTION_REMOVE:
 			m.loseHoldings(name, actor+" removed the node")
+			m.revoke(m.state.Node(name).KeyId)
 			m.state.nodes.delete(name)
 			m.list(name)
 		}
@@ -175,7 +179,7 @@ func (m *Machine) controlNodes(op *api.ControlNodesRequest, actor string) error 
 
 // loseHoldings ends a node's session and takes all its parts to be dead.
 func (m *Machine) loseHoldings(name, why string) {
-	m.changeNode(name, func(node *Node) { node.Session++ })
+	m.changeNode(name, func(node *Node) { node.Session, node.UnknownFrom = node.Session+1, 0 })
 	m.effects.Fenced = append(m.effects.Fenced, name)
 	for _, h := range slices.Collect(m.state.Holdings(name)) {
 		m.reportPart(h, &api.Report{Outcome: &api.Outcome{Ending: api.Ending_ENDING_LOST, Message: why}})

@@ -44,11 +44,15 @@ func (m *Machine) placeable(job *api.Job, p *api.Placement) bool {
 
 // nodeList is short, since it goes into an event.
 func nodeList(parts []*api.Part) string {
-	const maxBytes = 200
 	names := make([]string, len(parts))
 	for i, part := range parts {
 		names[i] = part.Node
 	}
+	return nameList(names)
+}
+
+func nameList(names []string) string {
+	const maxBytes = 200
 	if folded := units.FoldNames(names); len(folded) <= maxBytes {
 		return folded
 	}
@@ -66,6 +70,9 @@ func holdingKey(h *api.Holding) Notice { return Notice{h.Part.Node, h.Placement}
 
 func (m *Machine) hold(h *api.Holding) {
 	m.state.holdings.put(holdingKey(h), h)
+	if h.Stray != nil {
+		m.state.strays.put(strayKey{h.Job.ID(), holdingKey(h)}, h.Stray)
+	}
 	m.state.nodes.put(h.Part.Node, m.state.Node(h.Part.Node).taking(h))
 	m.effects.Notices = append(m.effects.Notices, holdingKey(h))
 }
@@ -73,6 +80,10 @@ func (m *Machine) hold(h *api.Holding) {
 func (m *Machine) release(h *api.Holding) {
 	m.state.holdings.delete(holdingKey(h))
 	m.state.nodes.put(h.Part.Node, m.state.Node(h.Part.Node).freeing(h))
+	if m.state.inEarlierEpoch(h.Placement) {
+		m.state.strays.delete(strayKey{h.Job.ID(), holdingKey(h)})
+		m.retakeGPUs(h.Part.Node)
+	}
 	m.effects.Notices = append(m.effects.Notices, holdingKey(h))
 	m.effects.Schedule = true
 }
@@ -104,6 +115,9 @@ func (v *View) Assignment(key Notice) *api.Assignment {
 	a := &api.Assignment{Placement: h.Placement, Desire: api.Desire_DESIRE_STOP, Part: h.Part, Rank: h.Rank, Begun: h.Begun}
 	job := v.Holder(h)
 	if job == nil {
+		if h.Stray != nil {
+			a.Desire = api.Desire_DESIRE_KEEP
+		}
 		return a
 	}
 	run := job.Run

@@ -24,7 +24,9 @@ func (m *Machine) report(op *api.ReportOp) {
 
 func (m *Machine) reportPart(h *api.Holding, r *api.Report) {
 	if r.Outcome != nil {
-		m.release(h)
+		if m.release(h); h.Stray != nil {
+			m.strayEnded(h.Stray)
+		}
 	}
 	job := m.state.Holder(h)
 	if job == nil {

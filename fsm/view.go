@@ -17,6 +17,9 @@ type View struct {
 	Tokens   []*api.Token
 	// Paused says why nothing may start. It is empty while scheduling goes on.
 	Paused string
+	// Epochs holds each restore and recovery, and Revoked the keys that are locked out, both oldest first.
+	Epochs  []*api.Epoch
+	Revoked []*api.Revocation
 	// LastJob is the newest job number.
 	LastJob uint64
 	// LastFinished is the newest history number. Jobs numbered up to Evicted have left the state.
@@ -42,6 +45,7 @@ type View struct {
 	placed           table[timerKey, *api.Job]
 	claimants        table[api.JobID, *api.Job]
 	active           table[Party, Party]
+	strays           table[strayKey, *api.Tenancy]
 	timers           set[timerKey]
 	edgesByDependent table[edgeKey, *api.Edge]
 	receiptsByAge    set[receiptAge]
@@ -64,6 +68,7 @@ func emptyView() View {
 		placed:           newTable[timerKey, *api.Job](timerKey.compare),
 		claimants:        newTable[api.JobID, *api.Job](api.JobID.Compare),
 		active:           newTable[Party, Party](Party.compare),
+		strays:           newTable[strayKey, *api.Tenancy](strayKey.compare),
 		timers:           newTable[timerKey, struct{}](timerKey.compare),
 		edgesByDependent: newTable[edgeKey, *api.Edge](edgesByDependent),
 		receiptsByAge:    newTable[receiptAge, struct{}](receiptAge.compare),
@@ -82,6 +87,7 @@ func (v *View) clone() *View {
 	c.receipts.detach()
 	c.ready.detach()
 	c.timers.detach()
+	c.strays.detach()
 	c.edgesByDependent.detach()
 	c.receiptsByAge.detach()
 	c.queueTallies.detach()

@@ -52,6 +52,8 @@ type Member struct {
 	health atomic.Pointer[api.Health]
 	// addresses maps each host that has been heard of to its last TCP address.
 	addresses sync.Map
+	// servers holds the same for the servers that are alive.
+	servers sync.Map
 	// changed and serverLost each hold at most one wake-up.
 	changed, serverLost chan struct{}
 	stop                context.CancelFunc
@@ -124,6 +126,14 @@ func (m *Member) Address(host string) string {
 	return address
 }
 
+// Servers gives the addresses of the live servers, by which daemons find one that has moved.
+func (m *Member) Servers() (addresses []string) {
+	for _, address := range m.servers.Range {
+		addresses = append(addresses, address.(string))
+	}
+	return addresses
+}
+
 func (m *Member) announce(ctx context.Context) {
 	for {
 		select {
@@ -170,14 +180,23 @@ func (d delegate) NotifyJoin(node *memberlist.Node)   { d.notify(node, true) }
 func (d delegate) NotifyUpdate(node *memberlist.Node) { d.notify(node, true) }
 
 func (d delegate) NotifyLeave(node *memberlist.Node) {
-	if strings.HasPrefix(node.Name, api.Host(api.Role_ROLE_SERVER, "")) {
+	if isServer(node) {
 		wake(d.serverLost)
 	}
 	d.notify(node, false)
 }
 
+func isServer(node *memberlist.Node) bool {
+	return strings.HasPrefix(node.Name, api.Host(api.Role_ROLE_SERVER, ""))
+}
+
 func (d delegate) notify(node *memberlist.Node, alive bool) {
 	d.addresses.Store(node.Name, net.JoinHostPort(node.Addr.String(), strconv.Itoa(int(node.Port)-1)))
+	if !alive {
+		d.servers.Delete(node.Name)
+	} else if isServer(node) {
+		d.servers.Store(node.Name, d.Address(node.Name))
+	}
 	if d.config.OnChange == nil || node.Name == d.config.Host {
 		return
 	}

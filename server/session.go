@@ -26,6 +26,8 @@ type session struct {
 	number      uint64
 	end         context.CancelFunc
 	due         signal
+	// revokedUntil is the time of the newest revocation that the agent has.
+	revokedUntil int64
 	// renewal is the newest that has yet to be sent.
 	renewal atomic.Pointer[api.Renewal]
 	// skew is the last skewOf the node's clock.
@@ -72,6 +74,9 @@ func (c clusterService) Session(ctx context.Context, stream api.ClusterSessionSe
 		return connect.Errorf(connect.CodeInvalidArgument, "a node must state its pulse and capacity, with at most %d GPUs and %d features", api.MaxNodeGPUs, maxFeatures)
 	}
 	register := &api.RegisterOp{Node: caller.Peer.Name, KeyId: caller.Peer.KeyID, Facts: hello.Facts}
+	if register.Tenancies, err = newsIn(hello.Recollection, t.replica.view(), register.Node); err != nil {
+		return err
+	}
 	skew := skewOf(hello.Pulse, time.Now())
 	var result *api.Result
 	if err := t.leases.prove(func() (err error) {
@@ -83,7 +88,7 @@ func (c clusterService) Session(ctx context.Context, stream api.ClusterSessionSe
 
 	ctx, end := context.WithCancel(ctx)
 	defer context.AfterFunc(t.proposer.term, end)()
-	s := &session{node: register.Node, keyID: register.KeyId, number: result.Number, end: end, due: newSignal()}
+	s := &session{node: register.Node, keyID: register.KeyId, number: result.Number, end: end, due: newSignal(), revokedUntil: hello.Recollection.GetRevokedUntilNs()}
 	defer t.presence.detach(s, "its connection to the leader broke")
 	if !t.presence.attach(s, hello.Health) {
 		return errSessionOver
@@ -137,7 +142,7 @@ func (t *term) instruct(ctx context.Context, s *session, stream api.ClusterSessi
 		// No job may start without a lease.
 		return errSessionOver
 	}
-	w := ordersWriter{send: stream.Send, node: s.node, told: map[uint64]bool{}, orders: &api.Orders{Cluster: view.Founding.Name}}
+	w := ordersWriter{send: stream.Send, node: s.node, told: map[uint64]bool{}, orders: &api.Orders{Cluster: view.Founding.Name, Epoch: view.Epoch().GetNumber()}}
 	var stale []uint64
 	for h := range view.Holdings(s.node) {
 		stale = append(stale, h.Placement)
@@ -161,6 +166,9 @@ func (t *term) instruct(ctx context.Context, s *session, stream api.ClusterSessi
 		if renewal != nil && node.NewestTerms() != terms {
 			terms = node.NewestTerms()
 			renewal.Terms = terms
+		}
+		if news := api.RevokedAfter(view.Revoked, s.revokedUntil); len(news) > 0 {
+			w.orders.Revoked, s.revokedUntil, beat = news, news[len(news)-1].AtNs, true
 		}
 		if beat || len(stale) > 0 || renewal != nil {
 			if err := w.write(view, stale, whole, renewal); err != nil {

@@ -103,7 +103,7 @@ func (l *streamLayer) Addr() net.Addr {
 func (l *streamLayer) Dial(address raft.ServerAddress, _ time.Duration) (net.Conn, error) {
 	dialer := tls.Dialer{
 		NetDialer: &net.Dialer{Timeout: dialTimeout},
-		Config:    l.daemon.Identity.ClientTLS(func(peer pki.Peer) bool { return raftAddress(peer.KeyID, hostPort(address)) == address }, raftProtocol),
+		Config:    l.daemon.ClientTLS(func(peer pki.Peer) bool { return raftAddress(peer.KeyID, hostPort(address)) == address }, raftProtocol),
 	}
 	for deadline := time.Now().Add(redialFor); ; {
 		conn, err := dialer.DialContext(l.open, "tcp", hostPort(address))

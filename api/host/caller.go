@@ -116,10 +116,14 @@ func RelayGone(ctx context.Context) bool {
 	return err != nil || raw.Control(func(uintptr) {}) != nil
 }
 
-// authenticated tells handlers who called over TLS.
-func authenticated(next http.Handler) http.Handler {
+// authenticated tells handlers who called over TLS, and turns away a daemon that is locked out.
+func (d *Daemon) authenticated(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if peer, ok := pki.PeerOf(r.TLS); ok {
+			if err := d.door.admit(r.Context().Value(connectionKey{}).(net.Conn), peer); err != nil {
+				refuse(w, r, err)
+				return
+			}
 			claim, _ := url.ParseQuery(r.Header.Get(userHeader))
 			user := User{Name: claim.Get("name"), Groups: claim.Get("groups"), System: claim.Get("system") == "true", Admin: claim.Get("admin") == "true" && peer.IsServer()}
 			user.System = user.System || user.Name == "root"

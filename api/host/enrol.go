@@ -47,6 +47,7 @@ func (d *Daemon) loadCredentials() error {
 	if d.Identity, err = pki.NewIdentity(stored); err != nil {
 		return fmt.Errorf("%s is damaged: %w", path, err)
 	}
+	d.door.lock(stored.Revoked)
 	if d.Identity.Role != d.Role || d.Identity.Name != d.Name {
 		return fmt.Errorf("%s belongs to the %s named %s, not to the %s named %s: correct --name, or choose another --data-dir",
 			d.DataDir, d.Identity.Role.Word(), d.Identity.Name, d.Role.Word(), d.Name)
@@ -114,6 +115,21 @@ func (d *Daemon) Found() error {
 	return d.become(enrolment, founding)
 }
 
+// Assume replaces the daemon's credentials with ones that were made for it from the cluster's secrets.
+func (d *Daemon) Assume(privateKey []byte, enrolment *api.EnrolResponse) error {
+	d.credentials.stored = &api.Credentials{Format: api.Format, PrivateKey: privateKey}
+	return d.become(enrolment, nil)
+}
+
+// StoredName is the name in the directory's credentials, or empty if they cannot be read.
+func (d *Daemon) StoredName() string {
+	probe := &Daemon{Config: d.Config}
+	if _ = probe.loadCredentials(); probe.Identity == nil {
+		return ""
+	}
+	return probe.Identity.Name
+}
+
 // Founding is the secrets that Found made, until Founded.
 func (d *Daemon) Founding() *api.Founding { return d.stored().Founding }
 
@@ -123,11 +139,14 @@ func (d *Daemon) Founded() error { return d.store(func(c *api.Credentials) { c.F
 // Enrol gets the daemon its identity with its token, unless it has one. It
 // waits for a server that is not up yet, and fails when one refuses.
 func (d *Daemon) Enrol(ctx context.Context) error {
-	if d.Identity != nil {
+	// A server makes its own certificates.
+	if d.Identity != nil && (d.Identity.IsServer() || time.Now().Before(d.Identity.Expiry())) {
 		return nil
 	}
 	token, err := d.readToken()
-	if err != nil {
+	if err != nil && d.Identity != nil {
+		return fmt.Errorf("this agent's certificate expired on %s, unless this host's clock is wrong: start it once with --join and a valid --token-file", d.Identity.Expiry().Format(time.DateOnly))
+	} else if err != nil {
 		return err
 	}
 	public, err := pki.PublicKey(d.stored().PrivateKey)
@@ -175,14 +194,20 @@ func (d *Daemon) readToken() (pki.Token, error) {
 
 // Servers is every server address that the daemon was given or has learnt.
 func (d *Daemon) Servers() []string {
-	var addresses []string
-	for _, address := range slices.Concat(d.Join, d.stored().GetEnrolment().GetServers()) {
+	var addresses, heard []string
+	if hear := d.heard.Load(); hear != nil {
+		heard = (*hear)()
+	}
+	for _, address := range slices.Concat(d.Join, d.stored().GetEnrolment().GetServers(), heard) {
 		if address = WithPort(address, ServerPort); !slices.Contains(addresses, address) {
 			addresses = append(addresses, address)
 		}
 	}
 	return addresses
 }
+
+// HearOfServers adds to Servers the addresses that gossip knows.
+func (d *Daemon) HearOfServers(heard func() []string) { d.heard.Store(&heard) }
 
 // SetServers remembers the servers, so that a restart does not depend on the one in --join.
 func (d *Daemon) SetServers(addresses []string) error {

@@ -60,6 +60,15 @@ type Daemon struct {
 	transports  transports
 	// quietUntilNs is when a daemon of another cluster may next be logged.
 	quietUntilNs atomic.Int64
+	door         door
+	heard        atomic.Pointer[func() []string]
+}
+
+// OpenDirectory claims the data directory of a daemon that is not running, and reads nothing in it.
+func OpenDirectory(role api.Role, config Config) (*Daemon, error) {
+	d := &Daemon{Config: config, Role: role}
+	d.credentials.stored = &api.Credentials{}
+	return d, d.lockDataDir()
 }
 
 // Open claims the data directory, port and socket, or says in one line which is taken.

@@ -71,7 +71,7 @@ func (d *Daemon) transport(host string) *http.Transport {
 	}
 	transport := d.transports.byHost[host]
 	if transport == nil {
-		transport = newTransport(d.Identity.ClientTLS(func(peer pki.Peer) bool {
+		transport = newTransport(d.ClientTLS(func(peer pki.Peer) bool {
 			return peer.Host() == host || host == anyServer && peer.IsServer()
 		}))
 		d.transports.byHost[host] = transport

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/batchd/batchd/api/client"
+	"github.com/batchd/batchd/api/pki"
 )
 
 const (
@@ -33,6 +34,8 @@ type Routes struct {
 	Leader func(ctx context.Context) (Leader, error)
 	// Locate finds the address of the daemon role/name.
 	Locate func(ctx context.Context, host string) (string, error)
+	// Issue certifies the daemon's own public key anew. If it is nil, the leader is asked.
+	Issue func(ctx context.Context, publicKey []byte) (certificate []byte, err error)
 }
 
 // Leader is the current leader as a daemon knows it.
@@ -61,13 +64,18 @@ func (d *Daemon) Serve(ctx context.Context, routes Routes) error {
 		})
 	}
 
-	network := &http.Server{Handler: authenticated(mux), ConnContext: withConnection, HTTP2: http2Config(), Protocols: new(http.Protocols)}
+	network := &http.Server{Handler: d.authenticated(mux), ConnContext: withConnection, ConnState: d.door.connectionState, HTTP2: http2Config(), Protocols: new(http.Protocols)}
 	network.Protocols.SetHTTP2(true)
 	network.TLSNextProto = map[string]func(*http.Server, *tls.Conn, http.Handler){}
 	protocols := []string{"h2"}
 	for name, handle := range routes.Protocols {
 		protocols = append(protocols, name)
-		network.TLSNextProto[name] = func(_ *http.Server, conn *tls.Conn, _ http.Handler) { handle(conn) }
+		network.TLSNextProto[name] = func(_ *http.Server, conn *tls.Conn, _ http.Handler) {
+			state := conn.ConnectionState()
+			if peer, ok := pki.PeerOf(&state); ok && d.door.admit(conn.NetConn(), peer) == nil {
+				handle(conn)
+			}
+		}
 	}
 	network.TLSConfig = d.Identity.ServerTLS(protocols...)
 	serve(network, tls.NewListener(d.Listener, network.TLSConfig))
@@ -81,6 +89,10 @@ func (d *Daemon) Serve(ctx context.Context, routes Routes) error {
 		local.Protocols.SetUnencryptedHTTP2(true)
 		serve(local, d.socket)
 	}
+	if routes.Issue == nil {
+		routes.Issue = d.issuedByLeader
+	}
+	group.Go(func() error { d.keepCertificate(ctx, routes.Issue); return nil })
 	return group.Wait()
 }
 

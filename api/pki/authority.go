@@ -18,9 +18,8 @@ import (
 )
 
 const (
-	authorityLife   = 30 * 365 * 24 * time.Hour
-	certificateLife = 10 * 365 * 24 * time.Hour
-	// backdating lets a node whose clock runs behind use a new certificate.
+	authorityLife = 30 * 365 * 24 * time.Hour
+	// backdating lets a node whose clock runs behind join a new cluster.
 	backdating     = 24 * time.Hour
 	gossipKeyBytes = 32
 )
@@ -104,9 +103,10 @@ func Issue(founding *api.Founding, role api.Role, name string, publicKey []byte,
 		return nil, err
 	}
 	certificate, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
-		Subject:     pkix.Name{CommonName: name, OrganizationalUnit: []string{role.Word()}},
-		NotBefore:   now.Add(-backdating),
-		NotAfter:    now.Add(certificateLife),
+		Subject: pkix.Name{CommonName: name, OrganizationalUnit: []string{role.Word()}},
+		// A clock that is ahead here, or behind there, does not make the certificate unusable.
+		NotBefore:   authority.NotBefore,
+		NotAfter:    now.Add(api.CertificateLife),
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}, authority, public, key)

@@ -6,6 +6,8 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"sync/atomic"
+	"time"
 
 	"github.com/batchd/batchd/api"
 )
@@ -43,7 +45,7 @@ func PeerOf(state *tls.ConnectionState) (Peer, bool) {
 type Identity struct {
 	Peer
 	GossipKey   []byte
-	certificate tls.Certificate
+	certificate atomic.Pointer[tls.Certificate]
 	roots       *x509.CertPool
 }
 
@@ -56,12 +58,30 @@ func NewIdentity(credentials *api.Credentials) (*Identity, error) {
 	if err := errors.Join(keyErr, leafErr, authorityErr); err != nil {
 		return nil, err
 	}
-	return &Identity{
-		Peer:        peerIn(leaf),
-		GossipKey:   enrolment.GossipKey,
-		certificate: tls.Certificate{Certificate: [][]byte{leaf.Raw, authority.Raw}, PrivateKey: key, Leaf: leaf},
-		roots:       poolOf(authority),
-	}, nil
+	id := &Identity{Peer: peerIn(leaf), GossipKey: enrolment.GossipKey, roots: poolOf(authority)}
+	id.certificate.Store(&tls.Certificate{Certificate: [][]byte{leaf.Raw, authority.Raw}, PrivateKey: key, Leaf: leaf})
+	return id, nil
+}
+
+// Expiry is when the certificate runs out.
+func (id *Identity) Expiry() time.Time { return id.certificate.Load().Leaf.NotAfter }
+
+// Renew takes a later certificate of the same daemon into use, for each connection from now on.
+func (id *Identity) Renew(certificate []byte) error {
+	leaf, err := x509.ParseCertificate(certificate)
+	if err != nil {
+		return err
+	}
+	if _, err := leaf.Verify(x509.VerifyOptions{Roots: id.roots}); err != nil {
+		return err
+	}
+	if peerIn(leaf) != id.Peer || !leaf.NotAfter.After(id.Expiry()) {
+		return errors.New("the certificate is another daemon's, or lasts no longer than the present one")
+	}
+	next := *id.certificate.Load()
+	next.Certificate, next.Leaf = [][]byte{leaf.Raw, next.Certificate[1]}, leaf
+	id.certificate.Store(&next)
+	return nil
 }
 
 func poolOf(authority *x509.Certificate) *x509.CertPool {
@@ -74,18 +94,18 @@ func poolOf(authority *x509.Certificate) *x509.CertPool {
 // enrol, so handlers must ask PeerOf.
 func (id *Identity) ServerTLS(protocols ...string) *tls.Config {
 	return &tls.Config{
-		MinVersion:   tls.VersionTLS13,
-		Certificates: []tls.Certificate{id.certificate},
-		ClientAuth:   tls.VerifyClientCertIfGiven,
-		ClientCAs:    id.roots,
-		NextProtos:   protocols,
+		MinVersion:     tls.VersionTLS13,
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return id.certificate.Load(), nil },
+		ClientAuth:     tls.VerifyClientCertIfGiven,
+		ClientCAs:      id.roots,
+		NextProtos:     protocols,
 	}
 }
 
 // ClientTLS connects to a daemon of this cluster that wanted accepts.
 func (id *Identity) ClientTLS(wanted func(Peer) bool, protocols ...string) *tls.Config {
 	config := verifying(func([]*x509.Certificate) (*x509.CertPool, error) { return id.roots, nil }, wanted)
-	config.Certificates = []tls.Certificate{id.certificate}
+	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return id.certificate.Load(), nil }
 	config.NextProtos = protocols
 	return config
 }
@@ -119,7 +139,7 @@ func verifying(rootsFor func([]*x509.Certificate) (*x509.CertPool, error), wante
 				return err
 			}
 			if peer := peerIn(leaf); !wanted(peer) {
-				return fmt.Errorf("%s answered, which is not the daemon that was called", peer.Host())
+				return fmt.Errorf("%s answered, which is not the daemon that was called, or was removed", peer.Host())
 			}
 			return nil
 		},
