@@ -99,6 +99,9 @@ func (v *View) clone() *View {
 	return &c
 }
 
+// Now is the time of the last entry.
+func (v *View) Now() int64 { return v.now }
+
 // Record is the job's own record, or nil.
 func (v *View) Record(id api.JobID) *api.Job { return v.jobs.get(id) }
 

@@ -129,7 +129,7 @@ type records struct {
 	history *history.Store
 }
 
-var errHistoryBehind = connect.NewError(connect.CodeUnavailable, "the leader is still fetching finished jobs from the other servers")
+var errHistoryBehind = connect.NewError(connect.CodeUnavailable, "the leader's history lacks finished jobs, which it is fetching from the other servers; if none has them, see batchd cluster recover --help")
 
 // complete keeps a gap in the history from looking like an unknown job.
 func (r records) complete() error {
@@ -154,7 +154,7 @@ func (r records) job(id api.JobID) (*api.Job, error) {
 		return job, storeError(err)
 	}
 	if !id.IsMember() {
-		return nil, connect.Errorf(connect.CodeDataLoss, "job %s has finished, but this server's history lacks it", id)
+		return nil, r.missing(id)
 	}
 	array, err := r.job(api.WholeJob(id.Number))
 	if err != nil {

@@ -3,11 +3,8 @@ package server
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io/fs"
 	"log/slog"
 	"math"
-	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -16,10 +13,10 @@ import (
 	"connectrpc.com/connect/v2"
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
-	bolt "go.etcd.io/bbolt"
 
 	"github.com/batchd/batchd/api/host"
+	"github.com/batchd/batchd/server/damage"
+	"github.com/batchd/batchd/server/raftlog"
 )
 
 const (
@@ -27,7 +24,6 @@ const (
 	electionTimeout = 400 * time.Millisecond
 	raftIOTimeout   = 10 * time.Second
 	cachedEntries   = 256
-	keptSnapshots   = 2
 	// typicalEntryBytes turns the snapshot threshold into a number of entries to keep for slow followers.
 	typicalEntryBytes = 16 << 10
 	// leaderWait is how long a call waits for an election before its client is told to try again.
@@ -38,9 +34,8 @@ const (
 // key's, so one that lost its disk comes back as a stranger.
 type consensus struct {
 	*raft.Raft
-	dir     string
 	self    raft.ServerID
-	store   *raftboltdb.BoltStore
+	store   *raftlog.Store
 	streams *streamLayer
 	// leadership carries Raft's word that this server has gained or lost the lead.
 	leadership chan bool
@@ -53,24 +48,15 @@ type consensus struct {
 
 // openStores comes before enrolment, so an identity without a log means that the log was lost.
 func openStores(daemon *host.Daemon) (*consensus, error) {
-	c := &consensus{dir: filepath.Join(daemon.DataDir, "raft"), leadership: make(chan bool, 64)}
-	path := filepath.Join(c.dir, "log.db")
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) && daemon.Identity != nil {
-		return nil, fmt.Errorf("%s is missing: restore it, or empty %s and join the cluster again with a token", path, daemon.DataDir)
+	dir := filepath.Join(daemon.DataDir, raftName)
+	if daemon.Identity != nil && !raftlog.Exists(dir) {
+		return nil, damage.Errorf(raftlog.LogPath(dir), "it is missing")
 	}
-	if err := os.MkdirAll(c.dir, 0o700); err != nil {
+	store, err := raftlog.Open(dir, daemon.Log)
+	if err != nil {
 		return nil, err
 	}
-	var err error
-	c.store, err = raftboltdb.New(raftboltdb.Options{
-		Path:        path,
-		BoltOptions: &bolt.Options{Timeout: time.Second, NoFreelistSync: true, FreelistType: bolt.FreelistMapType},
-
-		MsgpackUseNewTimeFormat: true,
-	})
-	if err != nil {
-		return nil, fmt.Errorf("open %s: %w", path, err)
-	}
+	c := &consensus{store: store, leadership: make(chan bool, 64)}
 	c.reign, c.endReign = context.WithCancel(context.Background())
 	return c, nil
 }
@@ -84,10 +70,7 @@ func (c *consensus) start(daemon *host.Daemon, replica *replica, settings Config
 	config.SnapshotThreshold, config.TrailingLogs = math.MaxUint64, max(1, settings.SnapshotBytes/typicalEntryBytes)
 	config.MaxAppendEntries = 16
 
-	snapshots, err := raft.NewFileSnapshotStoreWithLogger(c.dir, keptSnapshots, logger)
-	if err != nil {
-		return err
-	}
+	snapshots := c.store.Snapshots
 	logs, err := raft.NewLogCache(cachedEntries, c.store)
 	if err != nil {
 		return err
@@ -128,7 +111,7 @@ func (c *consensus) close() {
 	if c.streams != nil {
 		_ = c.streams.Close()
 	}
-	if c.Raft != nil {
+	if c.store.Stop(); c.Raft != nil {
 		_ = c.Shutdown().Error()
 	}
 	c.endReign()

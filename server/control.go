@@ -80,7 +80,11 @@ func (c *choice) refuse(target *api.Target, cause api.Cause, text string) {
 func (c *choice) fill(f filter) error {
 	c.op.Named = len(f.targets) > 0
 	for _, target := range f.targets {
+		stray := c.cancelsStrays(target)
 		job, err := c.whole(target)
+		if stray && (err != nil || job.State.Finished()) {
+			continue
+		}
 		if err == nil && !c.user.mayTouch(job) {
 			err = notYours(job)
 		}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"connectrpc.com/connect/v2"
+	"github.com/hashicorp/raft"
 
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/client"
@@ -18,6 +19,7 @@ import (
 	"github.com/batchd/batchd/api/pki"
 	"github.com/batchd/batchd/fsm"
 	"github.com/batchd/batchd/fsm/policy"
+	"github.com/batchd/batchd/server/damage"
 )
 
 // clusterService answers other daemons.
@@ -25,6 +27,9 @@ type clusterService struct{ *server }
 
 // becomeMember gives a new server its identity: from the cluster that it joins, or from one that it makes.
 func (s *server) becomeMember(ctx context.Context) error {
+	if used, _ := raft.HasExistingState(s.raft.store, s.raft.store, s.raft.store.Snapshots); s.daemon.Identity == nil && (used || s.history.Last() > 0) {
+		return damage.Errorf(filepath.Join(s.config.DataDir, host.CredentialsName), "it is missing")
+	}
 	if s.daemon.Identity == nil && len(s.config.Join) == 0 && s.config.TokenFile == "" {
 		if err := s.daemon.Found(); err != nil {
 			return err

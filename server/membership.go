@@ -136,7 +136,11 @@ func (c clusterService) Probe(ctx context.Context, _ *api.ProbeRequest) (*api.Pr
 }
 
 func (s *server) state() *api.ProbeResponse {
-	return &api.ProbeResponse{Version: api.Version(), Format: api.Format, Index: s.replica.view().Index, HistoryNumber: s.history.Last(), KeyId: s.daemon.Identity.KeyID}
+	view := s.replica.view()
+	return &api.ProbeResponse{
+		Version: api.Version(), Format: api.Format, Index: view.Index, HistoryNumber: s.history.Last(), KeyId: s.daemon.Identity.KeyID,
+		Epoch: view.Epoch().GetNumber(), NoRoom: s.noRoom.get(),
+	}
 }
 
 // probe gives nil for a server that does not answer.
@@ -177,14 +181,15 @@ func (b batchService) GetCluster(ctx context.Context, _ *api.GetClusterRequest) 
 	if err != nil {
 		return nil, err
 	}
-	response := &api.GetClusterResponse{Name: view.Founding.Name, Leader: b.config.Name, Paused: view.Paused}
+	response := &api.GetClusterResponse{Name: view.Founding.Name, Leader: b.config.Name, Paused: view.Paused, Unheard: view.Unheard(), Strays: slices.Collect(view.Strays())}
 	members := t.probeServers(ctx, probeTimeout)
 	for _, server := range view.Servers {
 		status := &api.ServerStatus{Name: server.Name}
 		if i := slices.IndexFunc(members, func(m probed) bool { return string(m.ID) == server.KeyId }); i >= 0 {
 			member := members[i]
 			status.Address, status.Voter = b.addressOf(member.Server), member.Suffrage == raft.Voter
-			status.Healthy, status.Version = member.state.GetIndex() > 0, member.state.GetVersion()
+			status.NoRoom, status.Version = member.state.GetNoRoom(), member.state.GetVersion()
+			status.Healthy = member.state.GetIndex() > 0 && status.NoRoom == ""
 		}
 		response.Servers = append(response.Servers, status)
 	}

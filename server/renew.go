@@ -21,3 +21,14 @@ func (c clusterService) Renew(ctx context.Context, request *api.RenewRequest) (*
 	issued, err := pki.Issue(c.replica.view().Founding, caller.Peer.Role, caller.Peer.Name, request.PublicKey, time.Now())
 	return &api.RenewResponse{Certificate: issued.GetCertificate()}, err
 }
+
+// issue renews this server's own certificate. It asks no other server, so it works when all their certificates have expired.
+func (s *server) issue(ctx context.Context, publicKey []byte) ([]byte, error) {
+	for s.replica.view().Founding == nil {
+		if !pause(ctx, retryPause) {
+			return nil, ctx.Err()
+		}
+	}
+	issued, err := pki.Issue(s.replica.view().Founding, api.Role_ROLE_SERVER, s.config.Name, publicKey, time.Now())
+	return issued.GetCertificate(), err
+}

@@ -121,11 +121,13 @@ func (s *server) tendLog(ctx context.Context) error {
 	for {
 		select {
 		case <-s.replica.snapshotDue:
-			if err := await(ctx, s.raft.Snapshot()); err != nil && ctx.Err() == nil {
+			if err := await(ctx, s.raft.Snapshot()); err != nil && ctx.Err() == nil && !errors.Is(err, raft.ErrNothingNewToSnapshot) {
 				s.log.Warn("could not take a snapshot", "error", err)
+				s.raft.store.DropUnfinishedSnapshots()
 			}
 		case <-s.replica.membersChanged:
 			s.noteAddresses()
+			s.lockOutRemoved()
 		case err := <-s.replica.failed:
 			return err
 		case <-ctx.Done():

@@ -42,7 +42,7 @@ func (s *server) member(ctx context.Context) (*term, host.Caller, error) {
 	// A deposed leader may simply not know the caller yet.
 	view, err := t.read(ctx)
 	if err == nil && !enrolled(view, caller.Peer) {
-		err = api.LockedOut(caller.Peer.Role, caller.Peer.Name)
+		err = t.recognise(ctx, view, caller.Peer)
 	}
 	return t, caller, err
 }

@@ -45,6 +45,9 @@ type server struct {
 	// addresses is where the servers are, as far as this one knows.
 	addresses  atomic.Pointer[[]string]
 	archiveDue signal
+	// noRoom says that this server's disk is full, if it is.
+	noRoom     note
+	heardAgent atomic.Bool
 }
 
 // Run is the server. When ctx ends it hands over leadership and returns nil.
@@ -62,7 +65,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer s.raft.close()
-	if s.history, err = history.Open(filepath.Join(config.DataDir, "history.db")); err != nil {
+	if s.history, err = history.Open(filepath.Join(config.DataDir, historyName)); err != nil {
 		return err
 	}
 	defer func() { _ = s.history.Close() }()
@@ -79,12 +82,13 @@ func Run(ctx context.Context, config Config) error {
 	if !config.Private {
 		member, err := gossip.Start(gossip.Config{
 			Host: daemon.Identity.Host(), Bind: daemon.Listener.Addr().String(), Advertise: daemon.Address,
-			Key: daemon.Identity.GossipKey, Seeds: daemon.Servers, OnChange: s.heardGossip, Log: s.log,
+			Key: daemon.Identity.GossipKey, Seeds: s.gossipSeeds, OnChange: s.heardGossip, Log: s.log,
 		})
 		if err != nil {
 			return err
 		}
 		defer member.Close()
+		daemon.HearOfServers(member.Servers)
 	}
 	s.log.Info("server started", "name", config.Name, "address", daemon.Address, "socket", config.Socket)
 	return s.run(ctx)
@@ -95,7 +99,7 @@ func (s *server) run(stop context.Context) error {
 	ctx, finish := context.WithCancel(context.WithoutCancel(stop))
 	defer finish()
 	group, ctx := errgroup.WithContext(ctx)
-	for _, loop := range []func(context.Context) error{s.serve, s.followLeadership, s.archive, s.keepMembership, s.tendLog} {
+	for _, loop := range []func(context.Context) error{s.serve, s.followLeadership, s.archive, s.keepMembership, s.tendLog, s.watchServers} {
 		group.Go(func() error { return ignoreEnd(ctx, loop(ctx)) })
 	}
 	select {
@@ -121,13 +125,16 @@ func (s *server) serve(ctx context.Context) error {
 	if s.config.Services != nil {
 		s.config.Services(services, s.daemon.Identity.Host())
 	}
-	return s.daemon.Serve(ctx, host.Routes{Services: services, Protocols: s.raft.protocols(), Leader: s.raft.leader, Locate: s.locate})
+	return s.daemon.Serve(ctx, host.Routes{Services: services, Protocols: s.raft.protocols(), Leader: s.leader, Issue: s.issue, Locate: s.locate})
 }
 
 // carryOut runs in Raft's goroutine after each entry, so it only wakes others.
 func (s *server) carryOut(effects fsm.Effects) {
 	for _, fault := range effects.Faults {
 		s.log.Error("refused a transition: this is a bug in batchd", "fault", fault)
+	}
+	if effects.LockOut {
+		s.replica.membersChanged.raise()
 	}
 	if effects.Archive {
 		s.archiveDue.raise()
@@ -138,7 +145,12 @@ func (s *server) carryOut(effects fsm.Effects) {
 }
 
 func (s *server) heardGossip(member string, alive bool, health *api.Health) {
-	if t, name := s.term.Load(), api.HostName(member); t != nil && member == api.Host(api.Role_ROLE_AGENT, name) {
+	name := api.HostName(member)
+	if member != api.Host(api.Role_ROLE_AGENT, name) {
+		return
+	}
+	s.heardAgent.Store(true)
+	if t := s.term.Load(); t != nil {
 		t.presence.gossiped(name, alive, health)
 	}
 }

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 )
 
@@ -35,4 +36,17 @@ func pause(ctx context.Context, d time.Duration) bool {
 	case <-ctx.Done():
 		return false
 	}
+}
+
+// note is a line of text that any goroutine may read or replace.
+type note struct{ text atomic.Value }
+
+func (n *note) get() string {
+	text, _ := n.text.Load().(string)
+	return text
+}
+
+func (n *note) swap(text string) (before string) {
+	before, _ = n.text.Swap(text).(string)
+	return before
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"net"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -31,10 +32,17 @@ func hostPort(address raft.ServerAddress) string {
 	return rest
 }
 
+func keyIn(address raft.ServerAddress) string {
+	key, _, _ := strings.Cut(string(address), "@")
+	return key
+}
+
 // streamLayer carries Raft over the daemon's TLS port.
 type streamLayer struct {
-	daemon   *host.Daemon
-	raft     atomic.Pointer[raft.Raft]
+	daemon *host.Daemon
+	raft   atomic.Pointer[raft.Raft]
+	// found maps a server's key to where it last answered, which may be news to Raft.
+	found    sync.Map
 	accepted chan net.Conn
 	open     context.Context
 	shut     context.CancelFunc
@@ -106,15 +114,23 @@ func (l *streamLayer) Dial(address raft.ServerAddress, _ time.Duration) (net.Con
 		Config:    l.daemon.ClientTLS(func(peer pki.Peer) bool { return raftAddress(peer.KeyID, hostPort(address)) == address }, raftProtocol),
 	}
 	for deadline := time.Now().Add(redialFor); ; {
-		conn, err := dialer.DialContext(l.open, "tcp", hostPort(address))
+		conn, err := dialer.DialContext(l.open, "tcp", l.whereabouts(address))
 		if err == nil {
 			// Raft's shutdown waits for its calls, and a stopped peer would not end them.
 			return closingConn{conn, context.AfterFunc(l.open, func() { _ = conn.Close() })}, nil
 		}
+		l.found.Delete(keyIn(address))
 		if !l.replicatesTo(address) || time.Now().After(deadline) || !pause(l.open, redialPause) {
 			return nil, err
 		}
 	}
+}
+
+func (l *streamLayer) whereabouts(address raft.ServerAddress) string {
+	if found, ok := l.found.Load(keyIn(address)); ok {
+		return found.(string)
+	}
+	return hostPort(address)
 }
 
 func (l *streamLayer) replicatesTo(address raft.ServerAddress) bool {

@@ -34,7 +34,7 @@ func (b batchService) Submit(ctx context.Context, request *api.SubmitRequest) (*
 	}
 	response := &api.SubmitResponse{}
 	result, err := t.change(ctx, u, request.Key, func(r records, command *api.Command) (err error) {
-		if err := u.mayRunJobs(r.view.Policy, b.config.Private); err != nil {
+		if err := cmp.Or(u.mayRunJobs(r.view.Policy, b.config.Private), t.checkRoom()); err != nil {
 			return err
 		}
 		if err := policy.CheckBoost(0, request.Spec.GetBoost(), u.operator); err != nil {

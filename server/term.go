@@ -2,6 +2,8 @@ package server
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -31,6 +33,8 @@ type term struct {
 	interactive tethers
 	scheduleDue signal
 	evictDue    signal
+	// refusesWork says why the servers have no room for more jobs, if they have none.
+	refusesWork note
 	// eviction is held for reading from a read of the history until the command that uses it is applied.
 	eviction sync.RWMutex
 	// membership orders changes to the set of servers.
@@ -96,7 +100,10 @@ func (s *server) handOver(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, handOverTimeout)
 	defer cancel()
 	// Raft alone would choose by log position, and may choose a server that is down.
-	for _, peer := range s.probeServers(ctx, electionTimeout) {
+	peers := s.probeServers(ctx, electionTimeout)
+	// Those with room on their disks come first.
+	slices.SortStableFunc(peers, func(a, b probed) int { return strings.Compare(a.state.GetNoRoom(), b.state.GetNoRoom()) })
+	for _, peer := range peers {
 		if peer.Suffrage == raft.Voter && peer.ID != s.raft.self && peer.state != nil && await(ctx, s.raft.LeadershipTransferToServer(peer.ID, peer.Address)) == nil {
 			s.log.Info("handed leadership over", "to", hostPort(peer.Address))
 			return

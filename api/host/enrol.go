@@ -26,7 +26,10 @@ type credentials struct {
 	stored *api.Credentials
 }
 
-func (d *Daemon) credentialsPath() string { return filepath.Join(d.DataDir, "credentials") }
+// CredentialsName is the file in a data directory that holds the daemon's key and certificate.
+const CredentialsName = "credentials"
+
+func (d *Daemon) credentialsPath() string { return filepath.Join(d.DataDir, CredentialsName) }
 
 func (d *Daemon) loadCredentials() error {
 	path, stored := d.credentialsPath(), &api.Credentials{Format: api.Format}
@@ -77,7 +80,12 @@ func WriteFile(path string, data []byte) error {
 	if err := renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(filepath.Dir(path))); err != nil {
 		return err
 	}
-	dir, err := os.Open(filepath.Dir(path))
+	return SyncDir(filepath.Dir(path))
+}
+
+// SyncDir makes the names in a directory outlast a power cut.
+func SyncDir(path string) error {
+	dir, err := os.Open(path)
 	if err != nil {
 		return err
 	}
@@ -90,8 +98,8 @@ func (d *Daemon) stored() *api.Credentials {
 	return d.credentials.stored
 }
 
-func (d *Daemon) become(enrolment *api.EnrolResponse, founding *api.Founding) (err error) {
-	if err := d.store(func(c *api.Credentials) { c.Enrolment, c.Founding = enrolment, founding }); err != nil {
+func (d *Daemon) become(enrolment *api.EnrolResponse) (err error) {
+	if err := d.store(func(c *api.Credentials) { c.Enrolment = enrolment }); err != nil {
 		return err
 	}
 	d.Identity, err = pki.NewIdentity(d.stored())
@@ -104,30 +112,27 @@ func (d *Daemon) Found() error {
 	if err != nil {
 		return err
 	}
-	public, err := pki.PublicKey(d.stored().PrivateKey)
+	credentials, err := pki.NewCredentials(founding, d.Role, d.Name, time.Now())
 	if err != nil {
 		return err
 	}
-	enrolment, err := pki.Issue(founding, d.Role, d.Name, public, time.Now())
-	if err != nil {
-		return err
-	}
-	return d.become(enrolment, founding)
+	credentials.Founding = founding
+	return d.Assume(credentials)
 }
 
-// Assume replaces the daemon's credentials with ones that were made for it from the cluster's secrets.
-func (d *Daemon) Assume(privateKey []byte, enrolment *api.EnrolResponse) error {
-	d.credentials.stored = &api.Credentials{Format: api.Format, PrivateKey: privateKey}
-	return d.become(enrolment, nil)
+// Assume replaces the directory's credentials with ones that were made from the cluster's secrets.
+func (d *Daemon) Assume(credentials *api.Credentials) error {
+	d.credentials.stored = credentials
+	return d.become(credentials.Enrolment)
 }
 
-// StoredName is the name in the directory's credentials, or empty if they cannot be read.
-func (d *Daemon) StoredName() string {
-	probe := &Daemon{Config: d.Config}
-	if _ = probe.loadCredentials(); probe.Identity == nil {
-		return ""
+// Remembered gives the daemon's name and its servers, as far as the directory's credentials can be read.
+func (d *Daemon) Remembered() (name string, servers []string) {
+	reader := &Daemon{Config: d.Config}
+	if _ = reader.loadCredentials(); reader.Identity == nil {
+		return "", nil
 	}
-	return probe.Identity.Name
+	return reader.Identity.Name, reader.Servers()
 }
 
 // Founding is the secrets that Found made, until Founded.
@@ -174,7 +179,7 @@ func (d *Daemon) Enrol(ctx context.Context) error {
 	} else if err != nil {
 		return fmt.Errorf("joining with the token in %s was refused: %s", d.TokenFile, client.Message(err))
 	}
-	return d.become(enrolment, nil)
+	return d.become(enrolment)
 }
 
 func (d *Daemon) readToken() (pki.Token, error) {

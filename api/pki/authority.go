@@ -88,6 +88,20 @@ func Found(name string, now time.Time) (*api.Founding, error) {
 	return &api.Founding{Name: name, CaCertificate: certificate, CaKey: keyDER, GossipKey: gossipKey}, nil
 }
 
+// NewCredentials makes a daemon's key, and certifies it.
+func NewCredentials(founding *api.Founding, role api.Role, name string, now time.Time) (*api.Credentials, error) {
+	private, err := NewKey()
+	if err != nil {
+		return nil, err
+	}
+	public, err := PublicKey(private)
+	if err != nil {
+		return nil, err
+	}
+	enrolment, err := Issue(founding, role, name, public, now)
+	return &api.Credentials{Format: api.Format, PrivateKey: private, Enrolment: enrolment}, err
+}
+
 // Issue certifies a public key as a daemon's, and adds the secrets that every daemon gets.
 func Issue(founding *api.Founding, role api.Role, name string, publicKey []byte, now time.Time) (*api.EnrolResponse, error) {
 	authority, err := x509.ParseCertificate(founding.CaCertificate)

@@ -88,7 +88,7 @@ set as BATCHD_DATA_DIR and so on.`,
 func daemonFlags(cmd *cobra.Command, a *app, role api.Role, config *host.Config) (complete func() error) {
 	port := map[api.Role]int{api.Role_ROLE_SERVER: host.ServerPort, api.Role_ROLE_AGENT: host.AgentPort}[role]
 	flags := cmd.Flags()
-	flags.StringVar(&config.DataDir, "data-dir", "/var/lib/batchd/"+role.Word(), "the `DIR` for this daemon's state")
+	flags.StringVar(&config.DataDir, "data-dir", defaultDataDir(role), "the `DIR` for this daemon's state")
 	flags.StringVar(&config.Name, "name", "", "this daemon's `NAME` (default: the host name)")
 	flags.StringVar(&config.Bind, "bind", fmt.Sprintf(":%d", port), "the `HOST:PORT` to listen on; gossip takes PORT+1")
 	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST:PORT` at which others reach this daemon (default: detected)")
@@ -102,6 +102,8 @@ func daemonFlags(cmd *cobra.Command, a *app, role api.Role, config *host.Config)
 		return completeConfig(config)
 	}
 }
+
+func defaultDataDir(role api.Role) string { return "/var/lib/batchd/" + role.Word() }
 
 func completeConfig(config *host.Config) (err error) {
 	if config.Name == "" {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -22,7 +24,7 @@ type tokenJSON struct {
 }
 
 func tokenCommand(a *app) *cobra.Command {
-	return parentOf(&cobra.Command{Use: "token", Short: "Make and list the tokens that let daemons join"}, tokenCreateCommand(a), tokenListCommand(a))
+	return parentOf(&cobra.Command{Use: "token", Short: "Make, list and revoke the tokens that let daemons join"}, tokenCreateCommand(a), tokenListCommand(a), tokenRevokeCommand(a))
 }
 
 func tokenCreateCommand(a *app) *cobra.Command {
@@ -72,4 +74,29 @@ func tokenListCommand(a *app) *cobra.Command {
 		}
 		return tokens, t, err
 	})
+}
+
+func tokenRevokeCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "revoke ID...",
+		Short: "Make tokens invalid at once",
+		Long:  "Make tokens invalid at once. A token itself may stand for its ID. Daemons that\nhave joined with one stay: batchd node remove and cluster remove lock those out.",
+		Example: `  batchd token revoke 3f9a1c04be77
+  batchd token revoke "$(cat agent.token)"`,
+		Args: needs("the IDs that batchd token list gives", 1, anyNumber),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			request := &api.RevokeTokenRequest{Key: client.NewKey()}
+			for _, id := range args {
+				if token, err := pki.ParseToken(id); err == nil {
+					id = pki.TokenID(pki.Hash([]byte(token.Secret)))
+				}
+				request.Ids = append(request.Ids, strings.ToLower(id))
+			}
+			_, err := ask(cmd.Context(), a, api.BatchClient.RevokeToken, request)
+			if err == nil {
+				notef(os.Stderr, "revoked %s", strings.Join(request.Ids, ", "))
+			}
+			return err
+		},
+	}
 }

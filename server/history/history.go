@@ -4,7 +4,10 @@ package history
 
 import (
 	"bytes"
+	"cmp"
+	"crypto/sha256"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -15,6 +18,7 @@ import (
 
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/fsm"
+	"github.com/batchd/batchd/server/damage"
 )
 
 var (
@@ -38,35 +42,61 @@ type Store struct {
 
 // Open opens or makes the store.
 func Open(path string) (*Store, error) {
-	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: time.Second, FreelistType: bolt.FreelistMapType})
+	return open(path, &bolt.Options{FreelistType: bolt.FreelistMapType})
+}
+
+func open(path string, options *bolt.Options) (*Store, error) {
+	s := &Store{}
+	options.Timeout = time.Second
+	err := damage.Catch(path, func() (err error) {
+		s.db, err = bolt.Open(path, 0o600, options)
+		return damage.OfOpening(path, err)
+	})
 	if err != nil {
-		return nil, fmt.Errorf("open %s: %w", path, err)
-	}
-	s := &Store{db: db}
-	if err := db.Update(s.prepare); err != nil {
-		_ = db.Close()
 		return nil, err
+	}
+	// A store that exists is only read, so that it opens on a full disk.
+	if err = s.view(s.load); errors.Is(err, errBlank) && !options.ReadOnly {
+		err = s.db.Update(prepare)
+	}
+	if err != nil && !errors.Is(err, errBlank) {
+		return nil, errors.Join(err, s.db.Close())
 	}
 	return s, nil
 }
 
-func (s *Store) prepare(tx *bolt.Tx) error {
-	if meta := tx.Bucket(metaBucket); meta != nil {
-		format, _ := binary.Uvarint(meta.Get(formatKey))
-		if err := api.CheckFormat(s.db.Path(), uint32(format)); err != nil {
-			return err
-		}
-		if key, _ := tx.Bucket(recordBucket).Cursor().Last(); key != nil {
-			s.last.Store(binary.BigEndian.Uint64(key))
-		}
-		return nil
+var errBlank = errors.New("the store is blank")
+
+func (s *Store) load(tx *bolt.Tx) error {
+	meta := tx.Bucket(metaBucket)
+	if meta == nil {
+		return errBlank
 	}
+	format, _ := binary.Uvarint(meta.Get(formatKey))
+	if err := api.CheckFormat(s.db.Path(), uint32(format)); err != nil {
+		return err
+	}
+	if key, _ := tx.Bucket(recordBucket).Cursor().Last(); key != nil {
+		s.last.Store(binary.BigEndian.Uint64(key))
+	}
+	return nil
+}
+
+func prepare(tx *bolt.Tx) error {
 	for _, name := range [][]byte{metaBucket, recordBucket, blobBucket, idBucket} {
 		if _, err := tx.CreateBucket(name); err != nil {
 			return err
 		}
 	}
 	return tx.Bucket(metaBucket).Put(formatKey, binary.AppendUvarint(nil, api.Format))
+}
+
+func (s *Store) view(read func(*bolt.Tx) error) error {
+	return damage.Catch(s.db.Path(), func() error { return s.db.View(read) })
+}
+
+func (s *Store) update(write func(*bolt.Tx) error) error {
+	return damage.Catch(s.db.Path(), func() error { return s.db.Update(write) })
 }
 
 // Close closes the store.
@@ -84,7 +114,7 @@ func idKey(id api.JobID) []byte {
 // Append stores and syncs the records that follow Last.
 func (s *Store) Append(page *api.HistoryPage) error {
 	last := s.Last()
-	err := s.db.Update(func(tx *bolt.Tx) error {
+	err := s.update(func(tx *bolt.Tx) error {
 		records, ids, blobs := tx.Bucket(recordBucket), tx.Bucket(idBucket), tx.Bucket(blobBucket)
 		records.FillPercent, ids.FillPercent = 1, 0.9
 		for _, job := range page.Jobs {
@@ -95,7 +125,7 @@ func (s *Store) Append(page *api.HistoryPage) error {
 			if err != nil {
 				return err
 			}
-			if err := records.Put(numberKey(last), data); err != nil {
+			if err := records.Put(numberKey(last), append(data, damage.Sum(last, data)...)); err != nil {
 				return err
 			}
 			if err := ids.Put(idKey(job.ID()), append(numberKey(last), byte(job.State))); err != nil {
@@ -118,21 +148,19 @@ func (s *Store) Append(page *api.HistoryPage) error {
 	return err
 }
 
-func decode(data []byte) (*api.Job, error) {
-	job := &api.Job{}
-	if err := proto.Unmarshal(data, job); err != nil {
-		return nil, fmt.Errorf("a history record is damaged: %w", err)
+// recordAt reads the record whose number begins key.
+func recordAt(tx *bolt.Tx, key []byte) (*api.Job, error) {
+	number, value, job := binary.BigEndian.Uint64(key), tx.Bucket(recordBucket).Get(key[:8]), &api.Job{}
+	data := value[:max(len(value)-damage.SumBytes, 0)]
+	if !bytes.Equal(value[len(data):], damage.Sum(number, data)) {
+		return nil, damage.Errorf(tx.DB().Path(), "record %d does not match its checksum", number)
 	}
-	return job, nil
-}
-
-func recordAt(tx *bolt.Tx, idValue []byte) (*api.Job, error) {
-	return decode(tx.Bucket(recordBucket).Get(idValue[:8]))
+	return job, proto.Unmarshal(data, job)
 }
 
 // Job is the newest record of a job, or nil.
 func (s *Store) Job(id api.JobID) (job *api.Job, err error) {
-	err = s.db.View(func(tx *bolt.Tx) (err error) {
+	err = s.view(func(tx *bolt.Tx) (err error) {
 		if value := tx.Bucket(idBucket).Get(idKey(id)); value != nil {
 			job, err = recordAt(tx, value)
 		}
@@ -143,23 +171,27 @@ func (s *Store) Job(id api.JobID) (job *api.Job, err error) {
 
 // Blob is the blob with a hash, or nil.
 func (s *Store) Blob(hash []byte) (blob *api.Blob, err error) {
-	err = s.db.View(func(tx *bolt.Tx) error {
-		blob = blobAt(tx, hash)
-		return nil
+	err = s.view(func(tx *bolt.Tx) error {
+		blob, err = blobAt(tx, hash)
+		return err
 	})
 	return blob, err
 }
 
-func blobAt(tx *bolt.Tx, hash []byte) *api.Blob {
-	if data := tx.Bucket(blobBucket).Get(hash); data != nil {
-		return &api.Blob{Hash: hash, Data: bytes.Clone(data)}
+func blobAt(tx *bolt.Tx, hash []byte) (*api.Blob, error) {
+	data := tx.Bucket(blobBucket).Get(hash)
+	if data == nil {
+		return nil, nil
 	}
-	return nil
+	if sum := sha256.Sum256(data); !bytes.Equal(sum[:], hash) {
+		return nil, damage.Errorf(tx.DB().Path(), "a script or an environment does not match its hash")
+	}
+	return &api.Blob{Hash: hash, Data: bytes.Clone(data)}, nil
 }
 
 // Jobs gives the next few jobs and arrays after a job number, in order, without members.
 func (s *Store) Jobs(after uint64) (jobs []*api.Job, err error) {
-	err = s.db.View(func(tx *bolt.Tx) error {
+	err = s.view(func(tx *bolt.Tx) error {
 		for cursor := tx.Bucket(idBucket).Cursor(); len(jobs) < pageJobs; {
 			key, value := cursor.Seek(numberKey(after + 1))
 			if key == nil {
@@ -181,7 +213,7 @@ func (s *Store) Jobs(after uint64) (jobs []*api.Job, err error) {
 
 // Members passes on an array's members that are in one of the states and, if there are ranges, within them.
 func (s *Store) Members(target *api.Target, states []api.JobState, each func(*api.Job)) error {
-	return s.db.View(func(tx *bolt.Tx) error {
+	return s.view(func(tx *bolt.Tx) error {
 		cursor, prefix := tx.Bucket(idBucket).Cursor(), numberKey(target.Number)
 		for key, value := cursor.Seek(idKey(api.JobID{Number: target.Number})); bytes.HasPrefix(key, prefix); key, value = cursor.Next() {
 			index := uint32(binary.BigEndian.Uint64(key[8:]) - 1)
@@ -201,14 +233,20 @@ func (s *Store) Members(target *api.Target, states []api.JobState, each func(*ap
 // Page gives the next few records after a history number, for a server that lacks them.
 func (s *Store) Page(after uint64) (*api.HistoryPage, error) {
 	var pager Pager
-	err := s.db.View(func(tx *bolt.Tx) error {
-		cursor := tx.Bucket(recordBucket).Cursor()
-		for key, data := cursor.Seek(numberKey(after + 1)); key != nil && !pager.Full(); key, data = cursor.Next() {
-			job, err := decode(data)
+	last := s.Last()
+	err := s.view(func(tx *bolt.Tx) error {
+		for number := after + 1; number <= last && !pager.Full(); number++ {
+			job, err := recordAt(tx, numberKey(number))
+			if err == nil {
+				pager.Add(job, func(hash []byte) *api.Blob {
+					blob, blobErr := blobAt(tx, hash)
+					err = cmp.Or(err, blobErr)
+					return blob
+				})
+			}
 			if err != nil {
 				return err
 			}
-			pager.Add(job, func(hash []byte) *api.Blob { return blobAt(tx, hash) })
 		}
 		return nil
 	})
