@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 )
@@ -27,6 +28,8 @@ type Daemon struct {
 	account Account
 	// host is the process that holds the daemon's network namespace and host name.
 	host int
+	// disk is the process that holds the mount of its SmallDisk.
+	disk int
 	cmd  *exec.Cmd
 	// exited is closed when cmd has been reaped.
 	exited chan struct{}
@@ -111,6 +114,9 @@ func (d *Daemon) namespaces() []string {
 		words = append(words, instead, path)
 	}
 	words = append(words, "--")
+	if d.disk != 0 {
+		words = append([]string{"nsenter", "--target", strconv.Itoa(d.disk), "--mount"}, words...)
+	}
 	if d.host != 0 {
 		return append(enter(d.host), words...)
 	}

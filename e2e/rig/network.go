@@ -30,7 +30,13 @@ func (c *Cluster) makeHost(name, ip string, number int) int {
 // holdNamespaces gives a process that keeps new network and host name namespaces until the cluster ends.
 func (c *Cluster) holdNamespaces() int {
 	c.t.Helper()
-	holder := exec.Command("unshare", "--net", "--uts", "sh", "-c", "echo; exec cat")
+	return c.hold("true", "--net", "--uts")
+}
+
+// hold gives a process that has run a command in new namespaces, and keeps them until the cluster ends.
+func (c *Cluster) hold(command string, namespaces ...string) int {
+	c.t.Helper()
+	holder := exec.Command("unshare", append(namespaces, "sh", "-c", command+" && echo && exec cat")...)
 	holder.SysProcAttr = c.Admin.attributes()
 	stdin, err := holder.StdinPipe()
 	c.check(err)
@@ -43,7 +49,7 @@ func (c *Cluster) holdNamespaces() int {
 	})
 	// Until the line comes, the process may still be in the machine's own namespaces.
 	if _, err := stdout.Read(make([]byte, 1)); err != nil {
-		c.t.Fatalf("make a network namespace: %v", err)
+		c.t.Fatalf("make a namespace: %v", err)
 	}
 	return holder.Process.Pid
 }

@@ -32,6 +32,9 @@ type Node struct {
 type Status struct {
 	Leader  string
 	Servers []ServerStatus
+	Paused  string
+	Unheard []string `json:"unheard_nodes"`
+	Strays  []struct{ ID, User, Node string }
 }
 
 // ServerStatus is a server in Status.
