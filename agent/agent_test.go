@@ -189,8 +189,16 @@ func TestStartFailures(t *testing.T) {
 	s.wantFile("ran", "")
 }
 
+// shareHostUnlessRoot puts the agent on the server's host if the user is the server's own, whose files no other host reaches.
+func (s *site) shareHostUnlessRoot() {
+	if os.Geteuid() != 0 {
+		s.config.Name = "head"
+	}
+}
+
 func TestSpooledOutputIsDeliveredOrKept(t *testing.T) {
 	s := newSite(t)
+	s.shareHostUnlessRoot()
 	s.start()
 	s.submit(1, "echo one; echo oops >&2\n"+s.gate()+"echo two", func(j *api.JobSpec) { j.Output, j.Error = "later/out", "never/err" })
 	spool := s.awaitStart(1).Output.Path
@@ -198,11 +206,7 @@ func TestSpooledOutputIsDeliveredOrKept(t *testing.T) {
 	s.write("later/out", "earlier\n")
 	must(t, os.Chown(s.path("later/out"), int(s.user.UID), -1))
 	s.write("go", "")
-	if account.IsSystem(s.user.UID) {
-		s.awaitEnd(1, api.Ending_ENDING_EXITED, "only a server may speak")
-		return
-	}
-	report := s.awaitEnd(1, api.Ending_ENDING_EXITED, "the error output is kept on n1", "never/err")
+	report := s.awaitEnd(1, api.Ending_ENDING_EXITED, "the error output is kept on "+s.config.Name, "never/err")
 	s.wantFile("later/out", "earlier\none\ntwo\n")
 	if report.Output.Host != "server/head" || report.Output.Path != s.path("later/out") || !report.Error.Spooled {
 		t.Fatalf("got %v", report)
@@ -235,9 +239,7 @@ func TestReadOutput(t *testing.T) {
 
 func TestStaging(t *testing.T) {
 	s := newSite(t)
-	if account.IsSystem(s.user.UID) {
-		s.config.Name = "head"
-	}
+	s.shareHostUnlessRoot()
 	s.start()
 	s.mkdir("desk")
 	s.write("desk/input", "data\n")

@@ -127,8 +127,10 @@ func TestRunGivesAShellATerminal(t *testing.T) {
 	s.await("^C")
 	want(t, "status after Ctrl-C", s.ask("$?"), "130")
 
-	s.press(`batchd exec --node n1 -- sh -c 'echo $BATCHD_NODE $(stty size)'` + "\n")
+	s.press(`batchd exec --node n1 -- sh -c 'echo $BATCHD_NODE $(stty size)'; echo ba""ck` + "\n")
 	s.await("n1 40 120")
+	// Until exec has ended, what is typed goes to its command.
+	s.await("back")
 	// A process that keeps the terminal does not keep the client.
 	s.press("nohup sleep 600 &\nexit 9\n")
 	s.wantExit(9)
