@@ -50,6 +50,14 @@ func (e *Explainer) InFull(job *api.Job) *api.Explanation {
 	return full
 }
 
+// Parts gives the parts of a waiting job's priority, without the cost of the rest of InFull.
+func (e *Explainer) Parts(job *api.Job) []*api.PriorityPart {
+	if e.unrun == nil {
+		e.unrun = newPass(e.view, e.health, e.now)
+	}
+	return e.unrun.priorityParts(e.unrun.aside(job))
+}
+
 // isOrIsIn reports whether an entry stands for a job, or for a member of that array.
 func (e *entry) isOrIsIn(job *api.Job) bool {
 	return e.id() == job.ID() || job.Array != nil && e.job.Number == job.Number
