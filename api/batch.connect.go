@@ -37,6 +37,10 @@ const (
 	BatchAlterJobProcedure = "/batchd.v1.Batch/AlterJob"
 	// BatchExplainJobProcedure is the procedure name of the Batch's ExplainJob RPC.
 	BatchExplainJobProcedure = "/batchd.v1.Batch/ExplainJob"
+	// BatchListLineProcedure is the procedure name of the Batch's ListLine RPC.
+	BatchListLineProcedure = "/batchd.v1.Batch/ListLine"
+	// BatchListOpeningsProcedure is the procedure name of the Batch's ListOpenings RPC.
+	BatchListOpeningsProcedure = "/batchd.v1.Batch/ListOpenings"
 	// BatchGetSiteProcedure is the procedure name of the Batch's GetSite RPC.
 	BatchGetSiteProcedure = "/batchd.v1.Batch/GetSite"
 	// BatchListNodesProcedure is the procedure name of the Batch's ListNodes RPC.
@@ -121,6 +125,20 @@ var (
 			StreamType: connect.StreamTypeUnary,
 			Schema:     File_batch_proto.Services().ByName("Batch").Methods().ByName("ExplainJob"),
 			Procedure:  BatchExplainJobProcedure,
+		}
+	})
+	batchListLineSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeServer,
+			Schema:     File_batch_proto.Services().ByName("Batch").Methods().ByName("ListLine"),
+			Procedure:  BatchListLineProcedure,
+		}
+	})
+	batchListOpeningsSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     File_batch_proto.Services().ByName("Batch").Methods().ByName("ListOpenings"),
+			Procedure:  BatchListOpeningsProcedure,
 		}
 	})
 	batchGetSiteSpec = sync.OnceValue(func() connect.Spec {
@@ -254,6 +272,10 @@ type BatchClient interface {
 	ControlJobs(context.Context, *ControlJobsRequest) (*ControlJobsResponse, error)
 	AlterJob(context.Context, *AlterJobRequest) (*AlterJobResponse, error)
 	ExplainJob(context.Context, *ExplainJobRequest) (*Explanation, error)
+	// ListLine sends every unfinished job and member once, from one moment. Those that are not blocked come in the order in which they would start.
+	ListLine(context.Context, *ListLineRequest) (BatchListLineClientStream, error)
+	// ListOpenings says how much could start now, and for how long.
+	ListOpenings(context.Context, *ListOpeningsRequest) (*ListOpeningsResponse, error)
 	GetSite(context.Context, *GetSiteRequest) (*Site, error)
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
 	ControlNodes(context.Context, *ControlNodesRequest) (*ControlNodesResponse, error)
@@ -320,6 +342,26 @@ func (s BatchWatchJobsClientStream) Close() error {
 	return s.stream.Close()
 }
 
+// BatchListLineClientStream is the client stream for the Batch's ListLine RPC.
+type BatchListLineClientStream struct {
+	stream connect.ClientStream
+}
+
+// Receive returns the next response message from the server.
+func (s BatchListLineClientStream) Receive() (*LinePage, error) {
+	var res LinePage
+	if err := s.stream.Receive(&res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+// Close releases the stream's resources. It is idempotent and is typically deferred to clean up a
+// stream abandoned before io.EOF.
+func (s BatchListLineClientStream) Close() error {
+	return s.stream.Close()
+}
+
 // BatchBackupClientStream is the client stream for the Batch's Backup RPC.
 type BatchBackupClientStream struct {
 	stream connect.ClientStream
@@ -350,6 +392,10 @@ type BatchHandler interface {
 	ControlJobs(context.Context, *ControlJobsRequest) (*ControlJobsResponse, error)
 	AlterJob(context.Context, *AlterJobRequest) (*AlterJobResponse, error)
 	ExplainJob(context.Context, *ExplainJobRequest) (*Explanation, error)
+	// ListLine sends every unfinished job and member once, from one moment. Those that are not blocked come in the order in which they would start.
+	ListLine(context.Context, *ListLineRequest, BatchListLineServerStream) error
+	// ListOpenings says how much could start now, and for how long.
+	ListOpenings(context.Context, *ListOpeningsRequest) (*ListOpeningsResponse, error)
 	GetSite(context.Context, *GetSiteRequest) (*Site, error)
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
 	ControlNodes(context.Context, *ControlNodesRequest) (*ControlNodesResponse, error)
@@ -381,6 +427,8 @@ func RegisterBatchHandler(server *connect.Server, svc BatchHandler) {
 		connect.Method{Spec: batchControlJobsSpec(), Handler: adapter.controlJobs},
 		connect.Method{Spec: batchAlterJobSpec(), Handler: adapter.alterJob},
 		connect.Method{Spec: batchExplainJobSpec(), Handler: adapter.explainJob},
+		connect.Method{Spec: batchListLineSpec(), Handler: adapter.listLine},
+		connect.Method{Spec: batchListOpeningsSpec(), Handler: adapter.listOpenings},
 		connect.Method{Spec: batchGetSiteSpec(), Handler: adapter.getSite},
 		connect.Method{Spec: batchListNodesSpec(), Handler: adapter.listNodes},
 		connect.Method{Spec: batchControlNodesSpec(), Handler: adapter.controlNodes},
@@ -431,6 +479,21 @@ func (s BatchWatchJobsServerStream) Send(res *JobPage) error {
 	return s.stream.Send(res)
 }
 
+// BatchListLineServerStream is the server stream for the Batch's ListLine RPC.
+type BatchListLineServerStream struct {
+	stream connect.ServerStream
+}
+
+// SendHeaders flushes the response headers without a message. The first Send does this implicitly.
+func (s BatchListLineServerStream) SendHeaders() error {
+	return s.stream.SendHeaders()
+}
+
+// Send sends a response message to the client.
+func (s BatchListLineServerStream) Send(res *LinePage) error {
+	return s.stream.Send(res)
+}
+
 // BatchBackupServerStream is the server stream for the Batch's Backup RPC.
 type BatchBackupServerStream struct {
 	stream connect.ServerStream
@@ -475,6 +538,14 @@ func (UnimplementedBatchHandler) AlterJob(context.Context, *AlterJobRequest) (*A
 
 func (UnimplementedBatchHandler) ExplainJob(context.Context, *ExplainJobRequest) (*Explanation, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Batch.ExplainJob is not implemented")
+}
+
+func (UnimplementedBatchHandler) ListLine(context.Context, *ListLineRequest, BatchListLineServerStream) error {
+	return connect.NewError(connect.CodeUnimplemented, "batchd.v1.Batch.ListLine is not implemented")
+}
+
+func (UnimplementedBatchHandler) ListOpenings(context.Context, *ListOpeningsRequest) (*ListOpeningsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "batchd.v1.Batch.ListOpenings is not implemented")
 }
 
 func (UnimplementedBatchHandler) GetSite(context.Context, *GetSiteRequest) (*Site, error) {
@@ -600,6 +671,22 @@ func (c *batchClient) AlterJob(ctx context.Context, req *AlterJobRequest) (*Alte
 func (c *batchClient) ExplainJob(ctx context.Context, req *ExplainJobRequest) (*Explanation, error) {
 	var res Explanation
 	if err := c.client.CallUnary(ctx, batchExplainJobSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *batchClient) ListLine(ctx context.Context, req *ListLineRequest) (BatchListLineClientStream, error) {
+	stream, err := c.client.CallServerStream(ctx, batchListLineSpec(), req)
+	if err != nil {
+		return BatchListLineClientStream{}, err
+	}
+	return BatchListLineClientStream{stream: stream}, nil
+}
+
+func (c *batchClient) ListOpenings(ctx context.Context, req *ListOpeningsRequest) (*ListOpeningsResponse, error) {
+	var res ListOpeningsResponse
+	if err := c.client.CallUnary(ctx, batchListOpeningsSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -813,6 +900,26 @@ func (h batchHandler) explainJob(ctx context.Context, _ connect.Spec, stream con
 		return err
 	}
 	res, err := h.svc.ExplainJob(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h batchHandler) listLine(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req ListLineRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	return h.svc.ListLine(ctx, &req, BatchListLineServerStream{stream: stream})
+}
+
+func (h batchHandler) listOpenings(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req ListOpeningsRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ListOpenings(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -1357,6 +1357,360 @@ func (x *PriorityPart) GetWeight() float64 {
 	return 0
 }
 
+type ListLineRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty means everyone.
+	User string `protobuf:"bytes,1,opt,name=user" json:"user,omitempty"`
+	// Give each blocked job's reason and detail.
+	Reasons bool `protobuf:"varint,2,opt,name=reasons" json:"reasons,omitempty"`
+	// Give the parts of each ready job's priority.
+	Parts bool `protobuf:"varint,3,opt,name=parts" json:"parts,omitempty"`
+	// Leave out the jobs that wait.
+	PlacedOnly    bool `protobuf:"varint,4,opt,name=placed_only,json=placedOnly" json:"placed_only,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLineRequest) Reset() {
+	*x = ListLineRequest{}
+	mi := &file_batch_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLineRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLineRequest) ProtoMessage() {}
+
+func (x *ListLineRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLineRequest.ProtoReflect.Descriptor instead.
+func (*ListLineRequest) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ListLineRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *ListLineRequest) GetReasons() bool {
+	if x != nil {
+		return x.Reasons
+	}
+	return false
+}
+
+func (x *ListLineRequest) GetParts() bool {
+	if x != nil {
+		return x.Parts
+	}
+	return false
+}
+
+func (x *ListLineRequest) GetPlacedOnly() bool {
+	if x != nil {
+		return x.PlacedOnly
+	}
+	return false
+}
+
+type LineEntry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only its ID, state, times, identities, resources and parts.
+	Job *Job `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
+	// If set, the entry stands for each of these members of the job's array.
+	Members  []uint32 `protobuf:"varint,2,rep,packed,name=members" json:"members,omitempty"`
+	Priority float64  `protobuf:"fixed64,3,opt,name=priority" json:"priority,omitempty"`
+	// It waits for something other than room and its turn.
+	Blocked       bool            `protobuf:"varint,4,opt,name=blocked" json:"blocked,omitempty"`
+	Parts         []*PriorityPart `protobuf:"bytes,5,rep,name=parts" json:"parts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LineEntry) Reset() {
+	*x = LineEntry{}
+	mi := &file_batch_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LineEntry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LineEntry) ProtoMessage() {}
+
+func (x *LineEntry) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LineEntry.ProtoReflect.Descriptor instead.
+func (*LineEntry) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *LineEntry) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *LineEntry) GetMembers() []uint32 {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+func (x *LineEntry) GetPriority() float64 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *LineEntry) GetBlocked() bool {
+	if x != nil {
+		return x.Blocked
+	}
+	return false
+}
+
+func (x *LineEntry) GetParts() []*PriorityPart {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
+}
+
+type LinePage struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Entries       []*LineEntry           `protobuf:"bytes,1,rep,name=entries" json:"entries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LinePage) Reset() {
+	*x = LinePage{}
+	mi := &file_batch_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LinePage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LinePage) ProtoMessage() {}
+
+func (x *LinePage) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LinePage.ProtoReflect.Descriptor instead.
+func (*LinePage) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *LinePage) GetEntries() []*LineEntry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+type ListOpeningsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A job that anyone may think up: user and groups are taken as given.
+	Spec          *JobSpec `protobuf:"bytes,1,opt,name=spec" json:"spec,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListOpeningsRequest) Reset() {
+	*x = ListOpeningsRequest{}
+	mi := &file_batch_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListOpeningsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListOpeningsRequest) ProtoMessage() {}
+
+func (x *ListOpeningsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListOpeningsRequest.ProtoReflect.Descriptor instead.
+func (*ListOpeningsRequest) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *ListOpeningsRequest) GetSpec() *JobSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+type Opening struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Nodes uint32                 `protobuf:"varint,1,opt,name=nodes" json:"nodes,omitempty"`
+	Cpus  uint64                 `protobuf:"varint,2,opt,name=cpus" json:"cpus,omitempty"`
+	// Zero is no end.
+	UntilNs       int64 `protobuf:"varint,3,opt,name=until_ns,json=untilNs" json:"until_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Opening) Reset() {
+	*x = Opening{}
+	mi := &file_batch_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Opening) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Opening) ProtoMessage() {}
+
+func (x *Opening) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Opening.ProtoReflect.Descriptor instead.
+func (*Opening) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Opening) GetNodes() uint32 {
+	if x != nil {
+		return x.Nodes
+	}
+	return 0
+}
+
+func (x *Opening) GetCpus() uint64 {
+	if x != nil {
+		return x.Cpus
+	}
+	return 0
+}
+
+func (x *Opening) GetUntilNs() int64 {
+	if x != nil {
+		return x.UntilNs
+	}
+	return 0
+}
+
+type ListOpeningsResponse struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Openings []*Opening             `protobuf:"bytes,1,rep,name=openings" json:"openings,omitempty"`
+	// The group that the job would be charged to.
+	Group         string `protobuf:"bytes,2,opt,name=group" json:"group,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListOpeningsResponse) Reset() {
+	*x = ListOpeningsResponse{}
+	mi := &file_batch_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListOpeningsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListOpeningsResponse) ProtoMessage() {}
+
+func (x *ListOpeningsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_batch_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListOpeningsResponse.ProtoReflect.Descriptor instead.
+func (*ListOpeningsResponse) Descriptor() ([]byte, []int) {
+	return file_batch_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *ListOpeningsResponse) GetOpenings() []*Opening {
+	if x != nil {
+		return x.Openings
+	}
+	return nil
+}
+
+func (x *ListOpeningsResponse) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
 type ListSharesRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1365,7 +1719,7 @@ type ListSharesRequest struct {
 
 func (x *ListSharesRequest) Reset() {
 	*x = ListSharesRequest{}
-	mi := &file_batch_proto_msgTypes[18]
+	mi := &file_batch_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1377,7 +1731,7 @@ func (x *ListSharesRequest) String() string {
 func (*ListSharesRequest) ProtoMessage() {}
 
 func (x *ListSharesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[18]
+	mi := &file_batch_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1390,7 +1744,7 @@ func (x *ListSharesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSharesRequest.ProtoReflect.Descriptor instead.
 func (*ListSharesRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{18}
+	return file_batch_proto_rawDescGZIP(), []int{24}
 }
 
 type Share struct {
@@ -1416,7 +1770,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_batch_proto_msgTypes[19]
+	mi := &file_batch_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1428,7 +1782,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[19]
+	mi := &file_batch_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1441,7 +1795,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{19}
+	return file_batch_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Share) GetKind() string {
@@ -1530,7 +1884,7 @@ type ListSharesResponse struct {
 
 func (x *ListSharesResponse) Reset() {
 	*x = ListSharesResponse{}
-	mi := &file_batch_proto_msgTypes[20]
+	mi := &file_batch_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1542,7 +1896,7 @@ func (x *ListSharesResponse) String() string {
 func (*ListSharesResponse) ProtoMessage() {}
 
 func (x *ListSharesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[20]
+	mi := &file_batch_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1555,7 +1909,7 @@ func (x *ListSharesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSharesResponse.ProtoReflect.Descriptor instead.
 func (*ListSharesResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{20}
+	return file_batch_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListSharesResponse) GetShares() []*Share {
@@ -1577,7 +1931,7 @@ type CreateReservationRequest struct {
 
 func (x *CreateReservationRequest) Reset() {
 	*x = CreateReservationRequest{}
-	mi := &file_batch_proto_msgTypes[21]
+	mi := &file_batch_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1589,7 +1943,7 @@ func (x *CreateReservationRequest) String() string {
 func (*CreateReservationRequest) ProtoMessage() {}
 
 func (x *CreateReservationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[21]
+	mi := &file_batch_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1602,7 +1956,7 @@ func (x *CreateReservationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateReservationRequest.ProtoReflect.Descriptor instead.
 func (*CreateReservationRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{21}
+	return file_batch_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CreateReservationRequest) GetKey() string {
@@ -1636,7 +1990,7 @@ type CreateReservationResponse struct {
 
 func (x *CreateReservationResponse) Reset() {
 	*x = CreateReservationResponse{}
-	mi := &file_batch_proto_msgTypes[22]
+	mi := &file_batch_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1648,7 +2002,7 @@ func (x *CreateReservationResponse) String() string {
 func (*CreateReservationResponse) ProtoMessage() {}
 
 func (x *CreateReservationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[22]
+	mi := &file_batch_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1661,7 +2015,7 @@ func (x *CreateReservationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateReservationResponse.ProtoReflect.Descriptor instead.
 func (*CreateReservationResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{22}
+	return file_batch_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *CreateReservationResponse) GetStatus() *ReservationStatus {
@@ -1692,7 +2046,7 @@ type ReservationStatus struct {
 
 func (x *ReservationStatus) Reset() {
 	*x = ReservationStatus{}
-	mi := &file_batch_proto_msgTypes[23]
+	mi := &file_batch_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1704,7 +2058,7 @@ func (x *ReservationStatus) String() string {
 func (*ReservationStatus) ProtoMessage() {}
 
 func (x *ReservationStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[23]
+	mi := &file_batch_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1717,7 +2071,7 @@ func (x *ReservationStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationStatus.ProtoReflect.Descriptor instead.
 func (*ReservationStatus) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{23}
+	return file_batch_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ReservationStatus) GetReservation() *Reservation {
@@ -1756,7 +2110,7 @@ type ListReservationsRequest struct {
 
 func (x *ListReservationsRequest) Reset() {
 	*x = ListReservationsRequest{}
-	mi := &file_batch_proto_msgTypes[24]
+	mi := &file_batch_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1768,7 +2122,7 @@ func (x *ListReservationsRequest) String() string {
 func (*ListReservationsRequest) ProtoMessage() {}
 
 func (x *ListReservationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[24]
+	mi := &file_batch_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1781,7 +2135,7 @@ func (x *ListReservationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReservationsRequest.ProtoReflect.Descriptor instead.
 func (*ListReservationsRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{24}
+	return file_batch_proto_rawDescGZIP(), []int{30}
 }
 
 type ListReservationsResponse struct {
@@ -1795,7 +2149,7 @@ type ListReservationsResponse struct {
 
 func (x *ListReservationsResponse) Reset() {
 	*x = ListReservationsResponse{}
-	mi := &file_batch_proto_msgTypes[25]
+	mi := &file_batch_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1807,7 +2161,7 @@ func (x *ListReservationsResponse) String() string {
 func (*ListReservationsResponse) ProtoMessage() {}
 
 func (x *ListReservationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[25]
+	mi := &file_batch_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1820,7 +2174,7 @@ func (x *ListReservationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReservationsResponse.ProtoReflect.Descriptor instead.
 func (*ListReservationsResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{25}
+	return file_batch_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListReservationsResponse) GetReservations() []*ReservationStatus {
@@ -1847,7 +2201,7 @@ type DeleteReservationRequest struct {
 
 func (x *DeleteReservationRequest) Reset() {
 	*x = DeleteReservationRequest{}
-	mi := &file_batch_proto_msgTypes[26]
+	mi := &file_batch_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1859,7 +2213,7 @@ func (x *DeleteReservationRequest) String() string {
 func (*DeleteReservationRequest) ProtoMessage() {}
 
 func (x *DeleteReservationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[26]
+	mi := &file_batch_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1872,7 +2226,7 @@ func (x *DeleteReservationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteReservationRequest.ProtoReflect.Descriptor instead.
 func (*DeleteReservationRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{26}
+	return file_batch_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DeleteReservationRequest) GetKey() string {
@@ -1897,7 +2251,7 @@ type DeleteReservationResponse struct {
 
 func (x *DeleteReservationResponse) Reset() {
 	*x = DeleteReservationResponse{}
-	mi := &file_batch_proto_msgTypes[27]
+	mi := &file_batch_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1909,7 +2263,7 @@ func (x *DeleteReservationResponse) String() string {
 func (*DeleteReservationResponse) ProtoMessage() {}
 
 func (x *DeleteReservationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[27]
+	mi := &file_batch_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1922,7 +2276,7 @@ func (x *DeleteReservationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteReservationResponse.ProtoReflect.Descriptor instead.
 func (*DeleteReservationResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{27}
+	return file_batch_proto_rawDescGZIP(), []int{33}
 }
 
 type ListNodesRequest struct {
@@ -1933,7 +2287,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_batch_proto_msgTypes[28]
+	mi := &file_batch_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1945,7 +2299,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[28]
+	mi := &file_batch_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1958,7 +2312,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{28}
+	return file_batch_proto_rawDescGZIP(), []int{34}
 }
 
 type NodeStatus struct {
@@ -1984,7 +2338,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_batch_proto_msgTypes[29]
+	mi := &file_batch_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1996,7 +2350,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[29]
+	mi := &file_batch_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2009,7 +2363,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{29}
+	return file_batch_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *NodeStatus) GetName() string {
@@ -2098,7 +2452,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_batch_proto_msgTypes[30]
+	mi := &file_batch_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2110,7 +2464,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[30]
+	mi := &file_batch_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2123,7 +2477,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{30}
+	return file_batch_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListNodesResponse) GetNodes() []*NodeStatus {
@@ -2146,7 +2500,7 @@ type ControlNodesRequest struct {
 
 func (x *ControlNodesRequest) Reset() {
 	*x = ControlNodesRequest{}
-	mi := &file_batch_proto_msgTypes[31]
+	mi := &file_batch_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2158,7 +2512,7 @@ func (x *ControlNodesRequest) String() string {
 func (*ControlNodesRequest) ProtoMessage() {}
 
 func (x *ControlNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[31]
+	mi := &file_batch_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2171,7 +2525,7 @@ func (x *ControlNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ControlNodesRequest.ProtoReflect.Descriptor instead.
 func (*ControlNodesRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{31}
+	return file_batch_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ControlNodesRequest) GetKey() string {
@@ -2210,7 +2564,7 @@ type ControlNodesResponse struct {
 
 func (x *ControlNodesResponse) Reset() {
 	*x = ControlNodesResponse{}
-	mi := &file_batch_proto_msgTypes[32]
+	mi := &file_batch_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2222,7 +2576,7 @@ func (x *ControlNodesResponse) String() string {
 func (*ControlNodesResponse) ProtoMessage() {}
 
 func (x *ControlNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[32]
+	mi := &file_batch_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2235,7 +2589,7 @@ func (x *ControlNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ControlNodesResponse.ProtoReflect.Descriptor instead.
 func (*ControlNodesResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{32}
+	return file_batch_proto_rawDescGZIP(), []int{38}
 }
 
 type ListQueuesRequest struct {
@@ -2246,7 +2600,7 @@ type ListQueuesRequest struct {
 
 func (x *ListQueuesRequest) Reset() {
 	*x = ListQueuesRequest{}
-	mi := &file_batch_proto_msgTypes[33]
+	mi := &file_batch_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2258,7 +2612,7 @@ func (x *ListQueuesRequest) String() string {
 func (*ListQueuesRequest) ProtoMessage() {}
 
 func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[33]
+	mi := &file_batch_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2271,7 +2625,7 @@ func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesRequest.ProtoReflect.Descriptor instead.
 func (*ListQueuesRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{33}
+	return file_batch_proto_rawDescGZIP(), []int{39}
 }
 
 // QueueStatus counts an array's members one by one.
@@ -2288,7 +2642,7 @@ type QueueStatus struct {
 
 func (x *QueueStatus) Reset() {
 	*x = QueueStatus{}
-	mi := &file_batch_proto_msgTypes[34]
+	mi := &file_batch_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2300,7 +2654,7 @@ func (x *QueueStatus) String() string {
 func (*QueueStatus) ProtoMessage() {}
 
 func (x *QueueStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[34]
+	mi := &file_batch_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2313,7 +2667,7 @@ func (x *QueueStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueStatus.ProtoReflect.Descriptor instead.
 func (*QueueStatus) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{34}
+	return file_batch_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *QueueStatus) GetQueue() *Queue {
@@ -2360,7 +2714,7 @@ type ListQueuesResponse struct {
 
 func (x *ListQueuesResponse) Reset() {
 	*x = ListQueuesResponse{}
-	mi := &file_batch_proto_msgTypes[35]
+	mi := &file_batch_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2372,7 +2726,7 @@ func (x *ListQueuesResponse) String() string {
 func (*ListQueuesResponse) ProtoMessage() {}
 
 func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[35]
+	mi := &file_batch_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2385,7 +2739,7 @@ func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesResponse.ProtoReflect.Descriptor instead.
 func (*ListQueuesResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{35}
+	return file_batch_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListQueuesResponse) GetQueues() []*QueueStatus {
@@ -2403,7 +2757,7 @@ type GetPolicyRequest struct {
 
 func (x *GetPolicyRequest) Reset() {
 	*x = GetPolicyRequest{}
-	mi := &file_batch_proto_msgTypes[36]
+	mi := &file_batch_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2415,7 +2769,7 @@ func (x *GetPolicyRequest) String() string {
 func (*GetPolicyRequest) ProtoMessage() {}
 
 func (x *GetPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[36]
+	mi := &file_batch_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2428,7 +2782,7 @@ func (x *GetPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPolicyRequest.ProtoReflect.Descriptor instead.
 func (*GetPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{36}
+	return file_batch_proto_rawDescGZIP(), []int{42}
 }
 
 type ApplyPolicyRequest struct {
@@ -2443,7 +2797,7 @@ type ApplyPolicyRequest struct {
 
 func (x *ApplyPolicyRequest) Reset() {
 	*x = ApplyPolicyRequest{}
-	mi := &file_batch_proto_msgTypes[37]
+	mi := &file_batch_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2455,7 +2809,7 @@ func (x *ApplyPolicyRequest) String() string {
 func (*ApplyPolicyRequest) ProtoMessage() {}
 
 func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[37]
+	mi := &file_batch_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2468,7 +2822,7 @@ func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyRequest.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{37}
+	return file_batch_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ApplyPolicyRequest) GetKey() string {
@@ -2500,7 +2854,7 @@ type ApplyPolicyResponse struct {
 
 func (x *ApplyPolicyResponse) Reset() {
 	*x = ApplyPolicyResponse{}
-	mi := &file_batch_proto_msgTypes[38]
+	mi := &file_batch_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2512,7 +2866,7 @@ func (x *ApplyPolicyResponse) String() string {
 func (*ApplyPolicyResponse) ProtoMessage() {}
 
 func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[38]
+	mi := &file_batch_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2525,7 +2879,7 @@ func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyResponse.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{38}
+	return file_batch_proto_rawDescGZIP(), []int{44}
 }
 
 type GetClusterRequest struct {
@@ -2536,7 +2890,7 @@ type GetClusterRequest struct {
 
 func (x *GetClusterRequest) Reset() {
 	*x = GetClusterRequest{}
-	mi := &file_batch_proto_msgTypes[39]
+	mi := &file_batch_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2548,7 +2902,7 @@ func (x *GetClusterRequest) String() string {
 func (*GetClusterRequest) ProtoMessage() {}
 
 func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[39]
+	mi := &file_batch_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2561,7 +2915,7 @@ func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{39}
+	return file_batch_proto_rawDescGZIP(), []int{45}
 }
 
 type ServerStatus struct {
@@ -2578,7 +2932,7 @@ type ServerStatus struct {
 
 func (x *ServerStatus) Reset() {
 	*x = ServerStatus{}
-	mi := &file_batch_proto_msgTypes[40]
+	mi := &file_batch_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2590,7 +2944,7 @@ func (x *ServerStatus) String() string {
 func (*ServerStatus) ProtoMessage() {}
 
 func (x *ServerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[40]
+	mi := &file_batch_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2603,7 +2957,7 @@ func (x *ServerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServerStatus.ProtoReflect.Descriptor instead.
 func (*ServerStatus) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{40}
+	return file_batch_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ServerStatus) GetName() string {
@@ -2664,7 +3018,7 @@ type GetClusterResponse struct {
 
 func (x *GetClusterResponse) Reset() {
 	*x = GetClusterResponse{}
-	mi := &file_batch_proto_msgTypes[41]
+	mi := &file_batch_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2676,7 +3030,7 @@ func (x *GetClusterResponse) String() string {
 func (*GetClusterResponse) ProtoMessage() {}
 
 func (x *GetClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[41]
+	mi := &file_batch_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2689,7 +3043,7 @@ func (x *GetClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterResponse.ProtoReflect.Descriptor instead.
 func (*GetClusterResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{41}
+	return file_batch_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *GetClusterResponse) GetName() string {
@@ -2745,7 +3099,7 @@ type PauseClusterRequest struct {
 
 func (x *PauseClusterRequest) Reset() {
 	*x = PauseClusterRequest{}
-	mi := &file_batch_proto_msgTypes[42]
+	mi := &file_batch_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2757,7 +3111,7 @@ func (x *PauseClusterRequest) String() string {
 func (*PauseClusterRequest) ProtoMessage() {}
 
 func (x *PauseClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[42]
+	mi := &file_batch_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2770,7 +3124,7 @@ func (x *PauseClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseClusterRequest.ProtoReflect.Descriptor instead.
 func (*PauseClusterRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{42}
+	return file_batch_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *PauseClusterRequest) GetKey() string {
@@ -2802,7 +3156,7 @@ type PauseClusterResponse struct {
 
 func (x *PauseClusterResponse) Reset() {
 	*x = PauseClusterResponse{}
-	mi := &file_batch_proto_msgTypes[43]
+	mi := &file_batch_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2814,7 +3168,7 @@ func (x *PauseClusterResponse) String() string {
 func (*PauseClusterResponse) ProtoMessage() {}
 
 func (x *PauseClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[43]
+	mi := &file_batch_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2827,7 +3181,7 @@ func (x *PauseClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseClusterResponse.ProtoReflect.Descriptor instead.
 func (*PauseClusterResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{43}
+	return file_batch_proto_rawDescGZIP(), []int{49}
 }
 
 type RemoveServerRequest struct {
@@ -2840,7 +3194,7 @@ type RemoveServerRequest struct {
 
 func (x *RemoveServerRequest) Reset() {
 	*x = RemoveServerRequest{}
-	mi := &file_batch_proto_msgTypes[44]
+	mi := &file_batch_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2852,7 +3206,7 @@ func (x *RemoveServerRequest) String() string {
 func (*RemoveServerRequest) ProtoMessage() {}
 
 func (x *RemoveServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[44]
+	mi := &file_batch_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2865,7 +3219,7 @@ func (x *RemoveServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveServerRequest.ProtoReflect.Descriptor instead.
 func (*RemoveServerRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{44}
+	return file_batch_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *RemoveServerRequest) GetKey() string {
@@ -2890,7 +3244,7 @@ type RemoveServerResponse struct {
 
 func (x *RemoveServerResponse) Reset() {
 	*x = RemoveServerResponse{}
-	mi := &file_batch_proto_msgTypes[45]
+	mi := &file_batch_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2902,7 +3256,7 @@ func (x *RemoveServerResponse) String() string {
 func (*RemoveServerResponse) ProtoMessage() {}
 
 func (x *RemoveServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[45]
+	mi := &file_batch_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2915,7 +3269,7 @@ func (x *RemoveServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveServerResponse.ProtoReflect.Descriptor instead.
 func (*RemoveServerResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{45}
+	return file_batch_proto_rawDescGZIP(), []int{51}
 }
 
 // The client makes the secret, so that a retry gives the same token and the log never holds it.
@@ -2932,7 +3286,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_batch_proto_msgTypes[46]
+	mi := &file_batch_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2944,7 +3298,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[46]
+	mi := &file_batch_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2957,7 +3311,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{46}
+	return file_batch_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *CreateTokenRequest) GetKey() string {
@@ -2998,7 +3352,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_batch_proto_msgTypes[47]
+	mi := &file_batch_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3010,7 +3364,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[47]
+	mi := &file_batch_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3023,7 +3377,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{47}
+	return file_batch_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *CreateTokenResponse) GetToken() *Token {
@@ -3050,7 +3404,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_batch_proto_msgTypes[48]
+	mi := &file_batch_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3062,7 +3416,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[48]
+	mi := &file_batch_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3075,7 +3429,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{48}
+	return file_batch_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *RevokeTokenRequest) GetKey() string {
@@ -3100,7 +3454,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_batch_proto_msgTypes[49]
+	mi := &file_batch_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3112,7 +3466,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[49]
+	mi := &file_batch_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3125,7 +3479,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{49}
+	return file_batch_proto_rawDescGZIP(), []int{55}
 }
 
 type ListTokensRequest struct {
@@ -3136,7 +3490,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_batch_proto_msgTypes[50]
+	mi := &file_batch_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3148,7 +3502,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[50]
+	mi := &file_batch_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3161,7 +3515,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{50}
+	return file_batch_proto_rawDescGZIP(), []int{56}
 }
 
 type ListTokensResponse struct {
@@ -3173,7 +3527,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_batch_proto_msgTypes[51]
+	mi := &file_batch_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3185,7 +3539,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_batch_proto_msgTypes[51]
+	mi := &file_batch_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3198,7 +3552,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_batch_proto_rawDescGZIP(), []int{51}
+	return file_batch_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -3293,7 +3647,30 @@ const file_batch_proto_rawDesc = "" +
 	"\fPriorityPart\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value\x12\x16\n" +
-	"\x06weight\x18\x03 \x01(\x01R\x06weight\"\x13\n" +
+	"\x06weight\x18\x03 \x01(\x01R\x06weight\"v\n" +
+	"\x0fListLineRequest\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\tR\x04user\x12\x18\n" +
+	"\areasons\x18\x02 \x01(\bR\areasons\x12\x14\n" +
+	"\x05parts\x18\x03 \x01(\bR\x05parts\x12\x1f\n" +
+	"\vplaced_only\x18\x04 \x01(\bR\n" +
+	"placedOnly\"\xac\x01\n" +
+	"\tLineEntry\x12 \n" +
+	"\x03job\x18\x01 \x01(\v2\x0e.batchd.v1.JobR\x03job\x12\x18\n" +
+	"\amembers\x18\x02 \x03(\rR\amembers\x12\x1a\n" +
+	"\bpriority\x18\x03 \x01(\x01R\bpriority\x12\x18\n" +
+	"\ablocked\x18\x04 \x01(\bR\ablocked\x12-\n" +
+	"\x05parts\x18\x05 \x03(\v2\x17.batchd.v1.PriorityPartR\x05parts\":\n" +
+	"\bLinePage\x12.\n" +
+	"\aentries\x18\x01 \x03(\v2\x14.batchd.v1.LineEntryR\aentries\"=\n" +
+	"\x13ListOpeningsRequest\x12&\n" +
+	"\x04spec\x18\x01 \x01(\v2\x12.batchd.v1.JobSpecR\x04spec\"N\n" +
+	"\aOpening\x12\x14\n" +
+	"\x05nodes\x18\x01 \x01(\rR\x05nodes\x12\x12\n" +
+	"\x04cpus\x18\x02 \x01(\x04R\x04cpus\x12\x19\n" +
+	"\buntil_ns\x18\x03 \x01(\x03R\auntilNs\"\\\n" +
+	"\x14ListOpeningsResponse\x12.\n" +
+	"\bopenings\x18\x01 \x03(\v2\x12.batchd.v1.OpeningR\bopenings\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\"\x13\n" +
 	"\x11ListSharesRequest\"\xb6\x02\n" +
 	"\x05Share\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
@@ -3435,7 +3812,7 @@ const file_batch_proto_rawDesc = "" +
 	"\x11NODE_ACTION_DRAIN\x10\x01\x12\x16\n" +
 	"\x12NODE_ACTION_RESUME\x10\x02\x12\x16\n" +
 	"\x12NODE_ACTION_REMOVE\x10\x03\x12\x1c\n" +
-	"\x18NODE_ACTION_DECLARE_DEAD\x10\x042\xfa\r\n" +
+	"\x18NODE_ACTION_DECLARE_DEAD\x10\x042\x8a\x0f\n" +
 	"\x05Batch\x12=\n" +
 	"\x06Submit\x12\x18.batchd.v1.SubmitRequest\x1a\x19.batchd.v1.SubmitResponse\x12=\n" +
 	"\x06GetJob\x12\x18.batchd.v1.GetJobRequest\x1a\x19.batchd.v1.GetJobResponse\x12<\n" +
@@ -3444,7 +3821,9 @@ const file_batch_proto_rawDesc = "" +
 	"\vControlJobs\x12\x1d.batchd.v1.ControlJobsRequest\x1a\x1e.batchd.v1.ControlJobsResponse\x12C\n" +
 	"\bAlterJob\x12\x1a.batchd.v1.AlterJobRequest\x1a\x1b.batchd.v1.AlterJobResponse\x12B\n" +
 	"\n" +
-	"ExplainJob\x12\x1c.batchd.v1.ExplainJobRequest\x1a\x16.batchd.v1.Explanation\x125\n" +
+	"ExplainJob\x12\x1c.batchd.v1.ExplainJobRequest\x1a\x16.batchd.v1.Explanation\x12=\n" +
+	"\bListLine\x12\x1a.batchd.v1.ListLineRequest\x1a\x13.batchd.v1.LinePage0\x01\x12O\n" +
+	"\fListOpenings\x12\x1e.batchd.v1.ListOpeningsRequest\x1a\x1f.batchd.v1.ListOpeningsResponse\x125\n" +
 	"\aGetSite\x12\x19.batchd.v1.GetSiteRequest\x1a\x0f.batchd.v1.Site\x12F\n" +
 	"\tListNodes\x12\x1b.batchd.v1.ListNodesRequest\x1a\x1c.batchd.v1.ListNodesResponse\x12O\n" +
 	"\fControlNodes\x12\x1e.batchd.v1.ControlNodesRequest\x1a\x1f.batchd.v1.ControlNodesResponse\x12I\n" +
@@ -3480,7 +3859,7 @@ func file_batch_proto_rawDescGZIP() []byte {
 }
 
 var file_batch_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
+var file_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 58)
 var file_batch_proto_goTypes = []any{
 	(JobAction)(0),                    // 0: batchd.v1.JobAction
 	(Cause)(0),                        // 1: batchd.v1.Cause
@@ -3503,144 +3882,159 @@ var file_batch_proto_goTypes = []any{
 	(*ExplainJobRequest)(nil),         // 18: batchd.v1.ExplainJobRequest
 	(*Explanation)(nil),               // 19: batchd.v1.Explanation
 	(*PriorityPart)(nil),              // 20: batchd.v1.PriorityPart
-	(*ListSharesRequest)(nil),         // 21: batchd.v1.ListSharesRequest
-	(*Share)(nil),                     // 22: batchd.v1.Share
-	(*ListSharesResponse)(nil),        // 23: batchd.v1.ListSharesResponse
-	(*CreateReservationRequest)(nil),  // 24: batchd.v1.CreateReservationRequest
-	(*CreateReservationResponse)(nil), // 25: batchd.v1.CreateReservationResponse
-	(*ReservationStatus)(nil),         // 26: batchd.v1.ReservationStatus
-	(*ListReservationsRequest)(nil),   // 27: batchd.v1.ListReservationsRequest
-	(*ListReservationsResponse)(nil),  // 28: batchd.v1.ListReservationsResponse
-	(*DeleteReservationRequest)(nil),  // 29: batchd.v1.DeleteReservationRequest
-	(*DeleteReservationResponse)(nil), // 30: batchd.v1.DeleteReservationResponse
-	(*ListNodesRequest)(nil),          // 31: batchd.v1.ListNodesRequest
-	(*NodeStatus)(nil),                // 32: batchd.v1.NodeStatus
-	(*ListNodesResponse)(nil),         // 33: batchd.v1.ListNodesResponse
-	(*ControlNodesRequest)(nil),       // 34: batchd.v1.ControlNodesRequest
-	(*ControlNodesResponse)(nil),      // 35: batchd.v1.ControlNodesResponse
-	(*ListQueuesRequest)(nil),         // 36: batchd.v1.ListQueuesRequest
-	(*QueueStatus)(nil),               // 37: batchd.v1.QueueStatus
-	(*ListQueuesResponse)(nil),        // 38: batchd.v1.ListQueuesResponse
-	(*GetPolicyRequest)(nil),          // 39: batchd.v1.GetPolicyRequest
-	(*ApplyPolicyRequest)(nil),        // 40: batchd.v1.ApplyPolicyRequest
-	(*ApplyPolicyResponse)(nil),       // 41: batchd.v1.ApplyPolicyResponse
-	(*GetClusterRequest)(nil),         // 42: batchd.v1.GetClusterRequest
-	(*ServerStatus)(nil),              // 43: batchd.v1.ServerStatus
-	(*GetClusterResponse)(nil),        // 44: batchd.v1.GetClusterResponse
-	(*PauseClusterRequest)(nil),       // 45: batchd.v1.PauseClusterRequest
-	(*PauseClusterResponse)(nil),      // 46: batchd.v1.PauseClusterResponse
-	(*RemoveServerRequest)(nil),       // 47: batchd.v1.RemoveServerRequest
-	(*RemoveServerResponse)(nil),      // 48: batchd.v1.RemoveServerResponse
-	(*CreateTokenRequest)(nil),        // 49: batchd.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),       // 50: batchd.v1.CreateTokenResponse
-	(*RevokeTokenRequest)(nil),        // 51: batchd.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),       // 52: batchd.v1.RevokeTokenResponse
-	(*ListTokensRequest)(nil),         // 53: batchd.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),        // 54: batchd.v1.ListTokensResponse
-	(*JobSpec)(nil),                   // 55: batchd.v1.JobSpec
-	(*Job)(nil),                       // 56: batchd.v1.Job
-	(JobState)(0),                     // 57: batchd.v1.JobState
-	(*Blob)(nil),                      // 58: batchd.v1.Blob
-	(*Target)(nil),                    // 59: batchd.v1.Target
-	(*Resources)(nil),                 // 60: batchd.v1.Resources
-	(*Reservation)(nil),               // 61: batchd.v1.Reservation
-	(*NodeFacts)(nil),                 // 62: batchd.v1.NodeFacts
-	(*JobRef)(nil),                    // 63: batchd.v1.JobRef
-	(*Queue)(nil),                     // 64: batchd.v1.Queue
-	(*Tenancy)(nil),                   // 65: batchd.v1.Tenancy
-	(Role)(0),                         // 66: batchd.v1.Role
-	(*Token)(nil),                     // 67: batchd.v1.Token
-	(*BackupRequest)(nil),             // 68: batchd.v1.BackupRequest
-	(*Policy)(nil),                    // 69: batchd.v1.Policy
-	(*BackupChunk)(nil),               // 70: batchd.v1.BackupChunk
+	(*ListLineRequest)(nil),           // 21: batchd.v1.ListLineRequest
+	(*LineEntry)(nil),                 // 22: batchd.v1.LineEntry
+	(*LinePage)(nil),                  // 23: batchd.v1.LinePage
+	(*ListOpeningsRequest)(nil),       // 24: batchd.v1.ListOpeningsRequest
+	(*Opening)(nil),                   // 25: batchd.v1.Opening
+	(*ListOpeningsResponse)(nil),      // 26: batchd.v1.ListOpeningsResponse
+	(*ListSharesRequest)(nil),         // 27: batchd.v1.ListSharesRequest
+	(*Share)(nil),                     // 28: batchd.v1.Share
+	(*ListSharesResponse)(nil),        // 29: batchd.v1.ListSharesResponse
+	(*CreateReservationRequest)(nil),  // 30: batchd.v1.CreateReservationRequest
+	(*CreateReservationResponse)(nil), // 31: batchd.v1.CreateReservationResponse
+	(*ReservationStatus)(nil),         // 32: batchd.v1.ReservationStatus
+	(*ListReservationsRequest)(nil),   // 33: batchd.v1.ListReservationsRequest
+	(*ListReservationsResponse)(nil),  // 34: batchd.v1.ListReservationsResponse
+	(*DeleteReservationRequest)(nil),  // 35: batchd.v1.DeleteReservationRequest
+	(*DeleteReservationResponse)(nil), // 36: batchd.v1.DeleteReservationResponse
+	(*ListNodesRequest)(nil),          // 37: batchd.v1.ListNodesRequest
+	(*NodeStatus)(nil),                // 38: batchd.v1.NodeStatus
+	(*ListNodesResponse)(nil),         // 39: batchd.v1.ListNodesResponse
+	(*ControlNodesRequest)(nil),       // 40: batchd.v1.ControlNodesRequest
+	(*ControlNodesResponse)(nil),      // 41: batchd.v1.ControlNodesResponse
+	(*ListQueuesRequest)(nil),         // 42: batchd.v1.ListQueuesRequest
+	(*QueueStatus)(nil),               // 43: batchd.v1.QueueStatus
+	(*ListQueuesResponse)(nil),        // 44: batchd.v1.ListQueuesResponse
+	(*GetPolicyRequest)(nil),          // 45: batchd.v1.GetPolicyRequest
+	(*ApplyPolicyRequest)(nil),        // 46: batchd.v1.ApplyPolicyRequest
+	(*ApplyPolicyResponse)(nil),       // 47: batchd.v1.ApplyPolicyResponse
+	(*GetClusterRequest)(nil),         // 48: batchd.v1.GetClusterRequest
+	(*ServerStatus)(nil),              // 49: batchd.v1.ServerStatus
+	(*GetClusterResponse)(nil),        // 50: batchd.v1.GetClusterResponse
+	(*PauseClusterRequest)(nil),       // 51: batchd.v1.PauseClusterRequest
+	(*PauseClusterResponse)(nil),      // 52: batchd.v1.PauseClusterResponse
+	(*RemoveServerRequest)(nil),       // 53: batchd.v1.RemoveServerRequest
+	(*RemoveServerResponse)(nil),      // 54: batchd.v1.RemoveServerResponse
+	(*CreateTokenRequest)(nil),        // 55: batchd.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),       // 56: batchd.v1.CreateTokenResponse
+	(*RevokeTokenRequest)(nil),        // 57: batchd.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),       // 58: batchd.v1.RevokeTokenResponse
+	(*ListTokensRequest)(nil),         // 59: batchd.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),        // 60: batchd.v1.ListTokensResponse
+	(*JobSpec)(nil),                   // 61: batchd.v1.JobSpec
+	(*Job)(nil),                       // 62: batchd.v1.Job
+	(JobState)(0),                     // 63: batchd.v1.JobState
+	(*Blob)(nil),                      // 64: batchd.v1.Blob
+	(*Target)(nil),                    // 65: batchd.v1.Target
+	(*Resources)(nil),                 // 66: batchd.v1.Resources
+	(*Reservation)(nil),               // 67: batchd.v1.Reservation
+	(*NodeFacts)(nil),                 // 68: batchd.v1.NodeFacts
+	(*JobRef)(nil),                    // 69: batchd.v1.JobRef
+	(*Queue)(nil),                     // 70: batchd.v1.Queue
+	(*Tenancy)(nil),                   // 71: batchd.v1.Tenancy
+	(Role)(0),                         // 72: batchd.v1.Role
+	(*Token)(nil),                     // 73: batchd.v1.Token
+	(*BackupRequest)(nil),             // 74: batchd.v1.BackupRequest
+	(*Policy)(nil),                    // 75: batchd.v1.Policy
+	(*BackupChunk)(nil),               // 76: batchd.v1.BackupChunk
 }
 var file_batch_proto_depIdxs = []int32{
-	55, // 0: batchd.v1.SubmitRequest.spec:type_name -> batchd.v1.JobSpec
+	61, // 0: batchd.v1.SubmitRequest.spec:type_name -> batchd.v1.JobSpec
 	5,  // 1: batchd.v1.SubmitResponse.site:type_name -> batchd.v1.Site
-	56, // 2: batchd.v1.GetJobResponse.job:type_name -> batchd.v1.Job
-	57, // 3: batchd.v1.JobFilter.states:type_name -> batchd.v1.JobState
+	62, // 2: batchd.v1.GetJobResponse.job:type_name -> batchd.v1.Job
+	63, // 3: batchd.v1.JobFilter.states:type_name -> batchd.v1.JobState
 	9,  // 4: batchd.v1.ListJobsRequest.filter:type_name -> batchd.v1.JobFilter
-	56, // 5: batchd.v1.JobPage.jobs:type_name -> batchd.v1.Job
+	62, // 5: batchd.v1.JobPage.jobs:type_name -> batchd.v1.Job
 	5,  // 6: batchd.v1.JobPage.site:type_name -> batchd.v1.Site
-	58, // 7: batchd.v1.JobPage.environments:type_name -> batchd.v1.Blob
+	64, // 7: batchd.v1.JobPage.environments:type_name -> batchd.v1.Blob
 	0,  // 8: batchd.v1.ControlJobsRequest.action:type_name -> batchd.v1.JobAction
 	9,  // 9: batchd.v1.ControlJobsRequest.filter:type_name -> batchd.v1.JobFilter
 	15, // 10: batchd.v1.ControlJobsResponse.problems:type_name -> batchd.v1.Problem
 	1,  // 11: batchd.v1.Problem.cause:type_name -> batchd.v1.Cause
-	59, // 12: batchd.v1.Problem.target:type_name -> batchd.v1.Target
-	55, // 13: batchd.v1.AlterJobRequest.spec:type_name -> batchd.v1.JobSpec
-	56, // 14: batchd.v1.Explanation.job:type_name -> batchd.v1.Job
+	65, // 12: batchd.v1.Problem.target:type_name -> batchd.v1.Target
+	61, // 13: batchd.v1.AlterJobRequest.spec:type_name -> batchd.v1.JobSpec
+	62, // 14: batchd.v1.Explanation.job:type_name -> batchd.v1.Job
 	20, // 15: batchd.v1.Explanation.parts:type_name -> batchd.v1.PriorityPart
-	60, // 16: batchd.v1.Explanation.alternatives:type_name -> batchd.v1.Resources
-	22, // 17: batchd.v1.ListSharesResponse.shares:type_name -> batchd.v1.Share
-	61, // 18: batchd.v1.CreateReservationRequest.reservation:type_name -> batchd.v1.Reservation
-	26, // 19: batchd.v1.CreateReservationResponse.status:type_name -> batchd.v1.ReservationStatus
-	61, // 20: batchd.v1.ReservationStatus.reservation:type_name -> batchd.v1.Reservation
-	26, // 21: batchd.v1.ListReservationsResponse.reservations:type_name -> batchd.v1.ReservationStatus
-	62, // 22: batchd.v1.NodeStatus.facts:type_name -> batchd.v1.NodeFacts
-	63, // 23: batchd.v1.NodeStatus.jobs:type_name -> batchd.v1.JobRef
-	32, // 24: batchd.v1.ListNodesResponse.nodes:type_name -> batchd.v1.NodeStatus
-	2,  // 25: batchd.v1.ControlNodesRequest.action:type_name -> batchd.v1.NodeAction
-	64, // 26: batchd.v1.QueueStatus.queue:type_name -> batchd.v1.Queue
-	37, // 27: batchd.v1.ListQueuesResponse.queues:type_name -> batchd.v1.QueueStatus
-	43, // 28: batchd.v1.GetClusterResponse.servers:type_name -> batchd.v1.ServerStatus
-	65, // 29: batchd.v1.GetClusterResponse.strays:type_name -> batchd.v1.Tenancy
-	66, // 30: batchd.v1.CreateTokenRequest.role:type_name -> batchd.v1.Role
-	67, // 31: batchd.v1.CreateTokenResponse.token:type_name -> batchd.v1.Token
-	67, // 32: batchd.v1.ListTokensResponse.tokens:type_name -> batchd.v1.Token
-	3,  // 33: batchd.v1.Batch.Submit:input_type -> batchd.v1.SubmitRequest
-	7,  // 34: batchd.v1.Batch.GetJob:input_type -> batchd.v1.GetJobRequest
-	10, // 35: batchd.v1.Batch.ListJobs:input_type -> batchd.v1.ListJobsRequest
-	12, // 36: batchd.v1.Batch.WatchJobs:input_type -> batchd.v1.WatchJobsRequest
-	13, // 37: batchd.v1.Batch.ControlJobs:input_type -> batchd.v1.ControlJobsRequest
-	16, // 38: batchd.v1.Batch.AlterJob:input_type -> batchd.v1.AlterJobRequest
-	18, // 39: batchd.v1.Batch.ExplainJob:input_type -> batchd.v1.ExplainJobRequest
-	6,  // 40: batchd.v1.Batch.GetSite:input_type -> batchd.v1.GetSiteRequest
-	31, // 41: batchd.v1.Batch.ListNodes:input_type -> batchd.v1.ListNodesRequest
-	34, // 42: batchd.v1.Batch.ControlNodes:input_type -> batchd.v1.ControlNodesRequest
-	36, // 43: batchd.v1.Batch.ListQueues:input_type -> batchd.v1.ListQueuesRequest
-	21, // 44: batchd.v1.Batch.ListShares:input_type -> batchd.v1.ListSharesRequest
-	24, // 45: batchd.v1.Batch.CreateReservation:input_type -> batchd.v1.CreateReservationRequest
-	27, // 46: batchd.v1.Batch.ListReservations:input_type -> batchd.v1.ListReservationsRequest
-	29, // 47: batchd.v1.Batch.DeleteReservation:input_type -> batchd.v1.DeleteReservationRequest
-	39, // 48: batchd.v1.Batch.GetPolicy:input_type -> batchd.v1.GetPolicyRequest
-	40, // 49: batchd.v1.Batch.ApplyPolicy:input_type -> batchd.v1.ApplyPolicyRequest
-	42, // 50: batchd.v1.Batch.GetCluster:input_type -> batchd.v1.GetClusterRequest
-	47, // 51: batchd.v1.Batch.RemoveServer:input_type -> batchd.v1.RemoveServerRequest
-	45, // 52: batchd.v1.Batch.PauseCluster:input_type -> batchd.v1.PauseClusterRequest
-	68, // 53: batchd.v1.Batch.Backup:input_type -> batchd.v1.BackupRequest
-	49, // 54: batchd.v1.Batch.CreateToken:input_type -> batchd.v1.CreateTokenRequest
-	53, // 55: batchd.v1.Batch.ListTokens:input_type -> batchd.v1.ListTokensRequest
-	51, // 56: batchd.v1.Batch.RevokeToken:input_type -> batchd.v1.RevokeTokenRequest
-	4,  // 57: batchd.v1.Batch.Submit:output_type -> batchd.v1.SubmitResponse
-	8,  // 58: batchd.v1.Batch.GetJob:output_type -> batchd.v1.GetJobResponse
-	11, // 59: batchd.v1.Batch.ListJobs:output_type -> batchd.v1.JobPage
-	11, // 60: batchd.v1.Batch.WatchJobs:output_type -> batchd.v1.JobPage
-	14, // 61: batchd.v1.Batch.ControlJobs:output_type -> batchd.v1.ControlJobsResponse
-	17, // 62: batchd.v1.Batch.AlterJob:output_type -> batchd.v1.AlterJobResponse
-	19, // 63: batchd.v1.Batch.ExplainJob:output_type -> batchd.v1.Explanation
-	5,  // 64: batchd.v1.Batch.GetSite:output_type -> batchd.v1.Site
-	33, // 65: batchd.v1.Batch.ListNodes:output_type -> batchd.v1.ListNodesResponse
-	35, // 66: batchd.v1.Batch.ControlNodes:output_type -> batchd.v1.ControlNodesResponse
-	38, // 67: batchd.v1.Batch.ListQueues:output_type -> batchd.v1.ListQueuesResponse
-	23, // 68: batchd.v1.Batch.ListShares:output_type -> batchd.v1.ListSharesResponse
-	25, // 69: batchd.v1.Batch.CreateReservation:output_type -> batchd.v1.CreateReservationResponse
-	28, // 70: batchd.v1.Batch.ListReservations:output_type -> batchd.v1.ListReservationsResponse
-	30, // 71: batchd.v1.Batch.DeleteReservation:output_type -> batchd.v1.DeleteReservationResponse
-	69, // 72: batchd.v1.Batch.GetPolicy:output_type -> batchd.v1.Policy
-	41, // 73: batchd.v1.Batch.ApplyPolicy:output_type -> batchd.v1.ApplyPolicyResponse
-	44, // 74: batchd.v1.Batch.GetCluster:output_type -> batchd.v1.GetClusterResponse
-	48, // 75: batchd.v1.Batch.RemoveServer:output_type -> batchd.v1.RemoveServerResponse
-	46, // 76: batchd.v1.Batch.PauseCluster:output_type -> batchd.v1.PauseClusterResponse
-	70, // 77: batchd.v1.Batch.Backup:output_type -> batchd.v1.BackupChunk
-	50, // 78: batchd.v1.Batch.CreateToken:output_type -> batchd.v1.CreateTokenResponse
-	54, // 79: batchd.v1.Batch.ListTokens:output_type -> batchd.v1.ListTokensResponse
-	52, // 80: batchd.v1.Batch.RevokeToken:output_type -> batchd.v1.RevokeTokenResponse
-	57, // [57:81] is the sub-list for method output_type
-	33, // [33:57] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	66, // 16: batchd.v1.Explanation.alternatives:type_name -> batchd.v1.Resources
+	62, // 17: batchd.v1.LineEntry.job:type_name -> batchd.v1.Job
+	20, // 18: batchd.v1.LineEntry.parts:type_name -> batchd.v1.PriorityPart
+	22, // 19: batchd.v1.LinePage.entries:type_name -> batchd.v1.LineEntry
+	61, // 20: batchd.v1.ListOpeningsRequest.spec:type_name -> batchd.v1.JobSpec
+	25, // 21: batchd.v1.ListOpeningsResponse.openings:type_name -> batchd.v1.Opening
+	28, // 22: batchd.v1.ListSharesResponse.shares:type_name -> batchd.v1.Share
+	67, // 23: batchd.v1.CreateReservationRequest.reservation:type_name -> batchd.v1.Reservation
+	32, // 24: batchd.v1.CreateReservationResponse.status:type_name -> batchd.v1.ReservationStatus
+	67, // 25: batchd.v1.ReservationStatus.reservation:type_name -> batchd.v1.Reservation
+	32, // 26: batchd.v1.ListReservationsResponse.reservations:type_name -> batchd.v1.ReservationStatus
+	68, // 27: batchd.v1.NodeStatus.facts:type_name -> batchd.v1.NodeFacts
+	69, // 28: batchd.v1.NodeStatus.jobs:type_name -> batchd.v1.JobRef
+	38, // 29: batchd.v1.ListNodesResponse.nodes:type_name -> batchd.v1.NodeStatus
+	2,  // 30: batchd.v1.ControlNodesRequest.action:type_name -> batchd.v1.NodeAction
+	70, // 31: batchd.v1.QueueStatus.queue:type_name -> batchd.v1.Queue
+	43, // 32: batchd.v1.ListQueuesResponse.queues:type_name -> batchd.v1.QueueStatus
+	49, // 33: batchd.v1.GetClusterResponse.servers:type_name -> batchd.v1.ServerStatus
+	71, // 34: batchd.v1.GetClusterResponse.strays:type_name -> batchd.v1.Tenancy
+	72, // 35: batchd.v1.CreateTokenRequest.role:type_name -> batchd.v1.Role
+	73, // 36: batchd.v1.CreateTokenResponse.token:type_name -> batchd.v1.Token
+	73, // 37: batchd.v1.ListTokensResponse.tokens:type_name -> batchd.v1.Token
+	3,  // 38: batchd.v1.Batch.Submit:input_type -> batchd.v1.SubmitRequest
+	7,  // 39: batchd.v1.Batch.GetJob:input_type -> batchd.v1.GetJobRequest
+	10, // 40: batchd.v1.Batch.ListJobs:input_type -> batchd.v1.ListJobsRequest
+	12, // 41: batchd.v1.Batch.WatchJobs:input_type -> batchd.v1.WatchJobsRequest
+	13, // 42: batchd.v1.Batch.ControlJobs:input_type -> batchd.v1.ControlJobsRequest
+	16, // 43: batchd.v1.Batch.AlterJob:input_type -> batchd.v1.AlterJobRequest
+	18, // 44: batchd.v1.Batch.ExplainJob:input_type -> batchd.v1.ExplainJobRequest
+	21, // 45: batchd.v1.Batch.ListLine:input_type -> batchd.v1.ListLineRequest
+	24, // 46: batchd.v1.Batch.ListOpenings:input_type -> batchd.v1.ListOpeningsRequest
+	6,  // 47: batchd.v1.Batch.GetSite:input_type -> batchd.v1.GetSiteRequest
+	37, // 48: batchd.v1.Batch.ListNodes:input_type -> batchd.v1.ListNodesRequest
+	40, // 49: batchd.v1.Batch.ControlNodes:input_type -> batchd.v1.ControlNodesRequest
+	42, // 50: batchd.v1.Batch.ListQueues:input_type -> batchd.v1.ListQueuesRequest
+	27, // 51: batchd.v1.Batch.ListShares:input_type -> batchd.v1.ListSharesRequest
+	30, // 52: batchd.v1.Batch.CreateReservation:input_type -> batchd.v1.CreateReservationRequest
+	33, // 53: batchd.v1.Batch.ListReservations:input_type -> batchd.v1.ListReservationsRequest
+	35, // 54: batchd.v1.Batch.DeleteReservation:input_type -> batchd.v1.DeleteReservationRequest
+	45, // 55: batchd.v1.Batch.GetPolicy:input_type -> batchd.v1.GetPolicyRequest
+	46, // 56: batchd.v1.Batch.ApplyPolicy:input_type -> batchd.v1.ApplyPolicyRequest
+	48, // 57: batchd.v1.Batch.GetCluster:input_type -> batchd.v1.GetClusterRequest
+	53, // 58: batchd.v1.Batch.RemoveServer:input_type -> batchd.v1.RemoveServerRequest
+	51, // 59: batchd.v1.Batch.PauseCluster:input_type -> batchd.v1.PauseClusterRequest
+	74, // 60: batchd.v1.Batch.Backup:input_type -> batchd.v1.BackupRequest
+	55, // 61: batchd.v1.Batch.CreateToken:input_type -> batchd.v1.CreateTokenRequest
+	59, // 62: batchd.v1.Batch.ListTokens:input_type -> batchd.v1.ListTokensRequest
+	57, // 63: batchd.v1.Batch.RevokeToken:input_type -> batchd.v1.RevokeTokenRequest
+	4,  // 64: batchd.v1.Batch.Submit:output_type -> batchd.v1.SubmitResponse
+	8,  // 65: batchd.v1.Batch.GetJob:output_type -> batchd.v1.GetJobResponse
+	11, // 66: batchd.v1.Batch.ListJobs:output_type -> batchd.v1.JobPage
+	11, // 67: batchd.v1.Batch.WatchJobs:output_type -> batchd.v1.JobPage
+	14, // 68: batchd.v1.Batch.ControlJobs:output_type -> batchd.v1.ControlJobsResponse
+	17, // 69: batchd.v1.Batch.AlterJob:output_type -> batchd.v1.AlterJobResponse
+	19, // 70: batchd.v1.Batch.ExplainJob:output_type -> batchd.v1.Explanation
+	23, // 71: batchd.v1.Batch.ListLine:output_type -> batchd.v1.LinePage
+	26, // 72: batchd.v1.Batch.ListOpenings:output_type -> batchd.v1.ListOpeningsResponse
+	5,  // 73: batchd.v1.Batch.GetSite:output_type -> batchd.v1.Site
+	39, // 74: batchd.v1.Batch.ListNodes:output_type -> batchd.v1.ListNodesResponse
+	41, // 75: batchd.v1.Batch.ControlNodes:output_type -> batchd.v1.ControlNodesResponse
+	44, // 76: batchd.v1.Batch.ListQueues:output_type -> batchd.v1.ListQueuesResponse
+	29, // 77: batchd.v1.Batch.ListShares:output_type -> batchd.v1.ListSharesResponse
+	31, // 78: batchd.v1.Batch.CreateReservation:output_type -> batchd.v1.CreateReservationResponse
+	34, // 79: batchd.v1.Batch.ListReservations:output_type -> batchd.v1.ListReservationsResponse
+	36, // 80: batchd.v1.Batch.DeleteReservation:output_type -> batchd.v1.DeleteReservationResponse
+	75, // 81: batchd.v1.Batch.GetPolicy:output_type -> batchd.v1.Policy
+	47, // 82: batchd.v1.Batch.ApplyPolicy:output_type -> batchd.v1.ApplyPolicyResponse
+	50, // 83: batchd.v1.Batch.GetCluster:output_type -> batchd.v1.GetClusterResponse
+	54, // 84: batchd.v1.Batch.RemoveServer:output_type -> batchd.v1.RemoveServerResponse
+	52, // 85: batchd.v1.Batch.PauseCluster:output_type -> batchd.v1.PauseClusterResponse
+	76, // 86: batchd.v1.Batch.Backup:output_type -> batchd.v1.BackupChunk
+	56, // 87: batchd.v1.Batch.CreateToken:output_type -> batchd.v1.CreateTokenResponse
+	60, // 88: batchd.v1.Batch.ListTokens:output_type -> batchd.v1.ListTokensResponse
+	58, // 89: batchd.v1.Batch.RevokeToken:output_type -> batchd.v1.RevokeTokenResponse
+	64, // [64:90] is the sub-list for method output_type
+	38, // [38:64] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_batch_proto_init() }
@@ -3658,7 +4052,7 @@ func file_batch_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_batch_proto_rawDesc), len(file_batch_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   52,
+			NumMessages:   58,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

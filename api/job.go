@@ -1,10 +1,12 @@
 package api
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"math/bits"
 	"strings"
+	"time"
 )
 
 // The stable codes for why a job waits or how it ended.
@@ -67,6 +69,18 @@ func (s JobState) Placed() bool { return s >= Starting && s <= Suspended }
 
 // Finished reports whether a job in this state has ended.
 func (s JobState) Finished() bool { return s >= Completed }
+
+// RunTime is how long the script of a job that does not wait has run by a time. Time spent suspended does not count.
+func (j *Job) RunTime(now time.Time) time.Duration {
+	end := now.UnixNano()
+	switch {
+	case j.StartedAtNs == 0 || j.State.Waiting() || j.State == Starting:
+		return 0
+	case j.State.Finished():
+		end = j.EndedAtNs
+	}
+	return time.Duration(max(cmp.Or(j.Run.GetSuspendedAtNs(), end)-j.StartedAtNs-j.Run.GetSuspendedNs(), 0))
+}
 
 // Members is the counter of the array's members in a state.
 func (a *Array) Members(state JobState) *uint32 {

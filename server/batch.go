@@ -14,10 +14,7 @@ import (
 const maxKeyBytes = 128
 
 // batchService answers users.
-type batchService struct {
-	*server
-	api.UnimplementedBatchHandler
-}
+type batchService struct{ *server }
 
 func invalid(err error) error { return connect.NewError(connect.CodeInvalidArgument, err.Error()) }
 

@@ -118,7 +118,7 @@ func (c *choice) fill(f filter) error {
 
 func (c *choice) add(job *api.Job, target *api.Target) (err error) {
 	if c.requeues() && job.State.Finished() && !c.user.operator {
-		if err := policy.Readmit(c.view.Policy, job.Spec, sched.Reserving(c.view)); err != nil {
+		if err := policy.Readmit(c.view.Policy, job.Spec, unlessEnded(c.view, sched.Reserving(c.view))); err != nil {
 			c.refuse(target, api.Cause_CAUSE_UNSPECIFIED, fmt.Sprintf("job %s cannot wait again: %s", job.ID(), client.Message(err)))
 			return nil
 		}

@@ -20,7 +20,7 @@ type presenter struct {
 }
 
 func (t *term) presenter(u user, view *fsm.View) presenter {
-	return presenter{u, sched.NewExplainer(view, t.presence.health, time.Now())}
+	return presenter{u, sched.NewExplainer(view, t.presence.health, siteTime(view))}
 }
 
 // whole is a job with the reason that it waits, less what its owner alone may see.

@@ -40,7 +40,7 @@ func (b batchService) Submit(ctx context.Context, request *api.SubmitRequest) (*
 		if err := policy.CheckBoost(0, request.Spec.GetBoost(), u.operator); err != nil {
 			return policy.CallError(err)
 		}
-		spec, err := policy.Admit(r.view.Policy, owned, sched.Fitting(r.view, nil, &response.Warnings))
+		spec, err := policy.Admit(r.view.Policy, owned, unlessEnded(r.view, sched.Fitting(r.view, nil, &response.Warnings)))
 		if err != nil {
 			return policy.CallError(err)
 		}
@@ -122,7 +122,7 @@ func (b batchService) AlterJob(ctx context.Context, request *api.AlterJobRequest
 		case job.Revision != request.Revision:
 			return connect.Errorf(connect.CodeAborted, "job %s was altered meanwhile", id)
 		}
-		alterer := policy.Alterer{Policy: r.view.Policy, Operator: u.operator, Fits: sched.Fitting(r.view, job.Spec, &response.Warnings)}
+		alterer := policy.Alterer{Policy: r.view.Policy, Operator: u.operator, Fits: unlessEnded(r.view, sched.Fitting(r.view, job.Spec, &response.Warnings))}
 		spec, change, err := alterer.Alter(job, r.view.Members(job.Number), request.Spec)
 		if err != nil {
 			return policy.CallError(err)

@@ -157,7 +157,8 @@ func (t *term) schedule(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		view, now := t.replica.view(), time.Now()
+		view := t.replica.view()
+		now := siteTime(view)
 		decisions := sched.Plan(view, t.presence.health, now)
 		if timer.Stop(); !decisions.Wake.IsZero() {
 			// The timer does not follow a step of the clock, so a long wait is checked now and then.

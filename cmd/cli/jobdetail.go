@@ -165,14 +165,7 @@ func runTime(job *api.Job, now time.Time) string {
 	if job.StartedAtNs == 0 || job.State.Waiting() || job.State == api.Starting {
 		return ""
 	}
-	if job.State.Finished() {
-		now = time.Unix(0, job.EndedAtNs)
-	}
-	// Time spent suspended does not count, as it does not against the walltime.
-	if frozen := job.Run.GetSuspendedAtNs(); frozen != 0 {
-		now = time.Unix(0, frozen)
-	}
-	elapsed, precision := max(now.Sub(time.Unix(0, job.StartedAtNs+job.Run.GetSuspendedNs())), 0), time.Second
+	elapsed, precision := job.RunTime(now), time.Second
 	if elapsed >= time.Hour {
 		precision = time.Minute
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 func jobCommands(a *app) []*cobra.Command {
-	return append([]*cobra.Command{statusCommand(a), logsCommand(a), waitCommand(a)}, controlCommands(a)...)
+	return append([]*cobra.Command{statusCommand(a), whyCommand(a), logsCommand(a), waitCommand(a)}, controlCommands(a)...)
 }
 
 func isNoAnswer(err error) bool { return errors.Is(err, client.ErrNoAnswer) }

@@ -69,6 +69,23 @@ func Resolve(p *api.Policy, request *api.JobSpec) (*api.JobSpec, error) {
 	return inQueue(request, q, nil), nil
 }
 
+// Identify gives a resolved job its group, account and QOS, and refuses one whose owner may not have them or its queue.
+func Identify(p *api.Policy, spec *api.JobSpec) (err error) {
+	if spec.ChargedGroup, err = chargedGroup(p, spec); err != nil {
+		return err
+	}
+	q := Queue(p, spec.Queue)
+	return cmp.Or(checkAccess(q.Access, spec, "queue", q.Name), chooseAccount(p, spec), chooseQos(p, q, spec))
+}
+
+// UnlimitedQueue is a queue in which a job that asks for no walltime gets none, or nil.
+func UnlimitedQueue(p *api.Policy) *api.Queue {
+	if i := slices.IndexFunc(p.Queues, func(q *api.Queue) bool { return len(q.Route) == 0 && usualWalltime(q) == 0 }); i >= 0 {
+		return p.Queues[i]
+	}
+	return nil
+}
+
 func queueOf(p *api.Policy, spec *api.JobSpec) (*api.Queue, error) {
 	name := cmp.Or(spec.Queue, p.DefaultQueue)
 	if q := Queue(p, name); q != nil {

@@ -55,6 +55,31 @@ func CheckReservation(r *api.Reservation) error {
 	return nil
 }
 
+// CheckReservedFor refuses a reservation for a queue or QOS that can hold no job.
+func CheckReservedFor(p *api.Policy, r *api.Reservation) error {
+	for _, name := range r.Queues {
+		if q := Queue(p, name); q == nil {
+			return unknown("queue", name, p.Queues)
+		} else if len(q.Route) > 0 {
+			return fmt.Errorf("queue %s is a routing queue, which holds no jobs: name its destinations, %s", name, fewOf(q.Route))
+		}
+	}
+	for _, name := range r.Qos {
+		if Named(p.Qos, name) == nil {
+			return unknown("QOS", name, p.Qos)
+		}
+	}
+	return nil
+}
+
+// CheckYear refuses a time that a reservation cannot hold.
+func CheckYear(t time.Time) error {
+	if t.Year() < 1971 || t.Year() > 2200 {
+		return fmt.Errorf("the year %d is outside 1971 to 2200", t.Year())
+	}
+	return nil
+}
+
 // reservationDraft keeps times as text, since the time zone may come later in the file.
 type reservationDraft struct {
 	api.Reservation
@@ -65,7 +90,7 @@ type reservationDraft struct {
 // parseDate takes only a time that means the same whenever the file is read.
 func parseDate(text string, zone *time.Location) (time.Time, error) {
 	t, err := units.ParseTime(text, time.Time{}.In(zone))
-	if err != nil || t.Year() < 1971 || t.Year() > 2200 {
+	if err != nil || CheckYear(t) != nil {
 		return t, errors.New(`write a date from 1971 to 2200, such as "2027-03-01 18:00"; a daily window takes from and to`)
 	}
 	return t, nil
