@@ -9,6 +9,7 @@ import (
 	"github.com/batchd/batchd/agent/files"
 	"github.com/batchd/batchd/agent/supervisor"
 	"github.com/batchd/batchd/cmd/cli"
+	"github.com/batchd/batchd/cmd/maui"
 	"github.com/batchd/batchd/cmd/rsh"
 	"github.com/batchd/batchd/cmd/torque"
 )
@@ -23,7 +24,7 @@ func main() {
 		os.Exit(rsh.Main(os.Args[1:]))
 	default:
 		var links []string
-		for _, command := range slices.Concat(torque.Commands()) {
+		for _, command := range slices.Concat(torque.Commands(), maui.Commands()) {
 			if command.Name == name {
 				os.Exit(command.Main(os.Args[1:]))
 			}

@@ -25,6 +25,12 @@ type usageError struct{ error }
 // Usagef is the error of a command line that makes no sense. It prints the usage line, and the exit status is 2.
 func Usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
+// IsMisuse reports whether an error is one of Usagef's.
+func IsMisuse(err error) bool {
+	_, misused := errors.AsType[usageError](err)
+	return misused
+}
+
 // unreachable means that this host has no daemon to ask.
 type unreachable struct{ error }
 
@@ -73,14 +79,13 @@ func (c *Call) Fail(err error) {
 	_ = c.Out.Flush()
 	status, silent := errors.AsType[steps.ExitStatus](err)
 	errno, numbered := errors.AsType[pbs.Errno](err)
-	_, misused := errors.AsType[usageError](err)
 	switch {
 	case silent:
 		c.status = cmp.Or(int(status), c.status)
 	case IsOutage(err):
 		c.Notef("cannot connect to server: %v", err)
 		c.status = exitOutage
-	case misused:
+	case IsMisuse(err):
 		c.Notef("%v", err)
 		fmt.Fprintln(os.Stderr, c.usage)
 		c.status = exitUsage
