@@ -666,7 +666,7 @@ func (x *Gpu) GetDevices() []uint64 {
 	return nil
 }
 
-// SupervisorHello is the first message from an agent.
+// SupervisorHello is the first message from an agent. A descriptor of the agent's binary comes with it.
 type SupervisorHello struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Format uint32                 `protobuf:"varint,1,opt,name=format" json:"format,omitempty"`
@@ -773,10 +773,8 @@ type SupervisorGreeting struct {
 	Scratch     string       `protobuf:"bytes,5,opt,name=scratch" json:"scratch,omitempty"`
 	Parts       []*PartState `protobuf:"bytes,6,rep,name=parts" json:"parts,omitempty"`
 	// What this node cannot enforce.
-	Warnings []string    `protobuf:"bytes,7,rep,name=warnings" json:"warnings,omitempty"`
-	Terms    *LeaseTerms `protobuf:"bytes,8,opt,name=terms" json:"terms,omitempty"`
-	// Tells one batchd binary from another.
-	Build         string `protobuf:"bytes,9,opt,name=build" json:"build,omitempty"`
+	Warnings      []string    `protobuf:"bytes,7,rep,name=warnings" json:"warnings,omitempty"`
+	Terms         *LeaseTerms `protobuf:"bytes,8,opt,name=terms" json:"terms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -865,13 +863,6 @@ func (x *SupervisorGreeting) GetTerms() *LeaseTerms {
 		return x.Terms
 	}
 	return nil
-}
-
-func (x *SupervisorGreeting) GetBuild() string {
-	if x != nil {
-		return x.Build
-	}
-	return ""
 }
 
 // SupervisorOrder concerns one part, or with a renewal all. Orders for a part take effect in the order sent.
@@ -1623,7 +1614,9 @@ type SupervisorRecord struct {
 	//	*SupervisorRecord_Snapshot
 	//	*SupervisorRecord_Part
 	//	*SupervisorRecord_Forgotten
-	Record        isSupervisorRecord_Record `protobuf_oneof:"record"`
+	Record isSupervisorRecord_Record `protobuf_oneof:"record"`
+	// How much of its file was on disk when the record was written.
+	SyncedBytes   int64 `protobuf:"varint,5,opt,name=synced_bytes,json=syncedBytes" json:"synced_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1695,6 +1688,13 @@ func (x *SupervisorRecord) GetForgotten() uint64 {
 		if x, ok := x.Record.(*SupervisorRecord_Forgotten); ok {
 			return x.Forgotten
 		}
+	}
+	return 0
+}
+
+func (x *SupervisorRecord) GetSyncedBytes() int64 {
+	if x != nil {
+		return x.SyncedBytes
 	}
 	return 0
 }
@@ -1916,7 +1916,7 @@ const file_supervisor_proto_rawDesc = "" +
 	"\rdetected_gpus\x18\x05 \x03(\v2\x0e.batchd.v1.GpuR\fdetectedGpus\x12%\n" +
 	"\x0escratch_parent\x18\x06 \x01(\tR\rscratchParent\x12\x1d\n" +
 	"\n" +
-	"no_cgroups\x18\a \x01(\bR\tnoCgroups\"\x9b\x02\n" +
+	"no_cgroups\x18\a \x01(\bR\tnoCgroups\"\x85\x02\n" +
 	"\x12SupervisorGreeting\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12\x10\n" +
@@ -1925,8 +1925,7 @@ const file_supervisor_proto_rawDesc = "" +
 	"\ascratch\x18\x05 \x01(\tR\ascratch\x12*\n" +
 	"\x05parts\x18\x06 \x03(\v2\x14.batchd.v1.PartStateR\x05parts\x12\x1a\n" +
 	"\bwarnings\x18\a \x03(\tR\bwarnings\x12+\n" +
-	"\x05terms\x18\b \x01(\v2\x15.batchd.v1.LeaseTermsR\x05terms\x12\x14\n" +
-	"\x05build\x18\t \x01(\tR\x05build\"\xc9\x03\n" +
+	"\x05terms\x18\b \x01(\v2\x15.batchd.v1.LeaseTermsR\x05terms\"\xc9\x03\n" +
 	"\x0fSupervisorOrder\x12\x1c\n" +
 	"\tplacement\x18\x01 \x01(\x04R\tplacement\x12-\n" +
 	"\x05start\x18\x02 \x01(\v2\x15.batchd.v1.StartOrderH\x00R\x05start\x12*\n" +
@@ -1977,12 +1976,13 @@ const file_supervisor_proto_rawDesc = "" +
 	"\x04part\x18\x01 \x01(\v2\x14.batchd.v1.PartStateH\x00R\x04part\x12,\n" +
 	"\x05reply\x18\x02 \x01(\v2\x14.batchd.v1.TaskReplyH\x00R\x05reply\x12-\n" +
 	"\x05terms\x18\x03 \x01(\v2\x15.batchd.v1.LeaseTermsH\x00R\x05termsB\a\n" +
-	"\x05event\"\xbd\x01\n" +
+	"\x05event\"\xe0\x01\n" +
 	"\x10SupervisorRecord\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12;\n" +
 	"\bsnapshot\x18\x02 \x01(\v2\x1d.batchd.v1.SupervisorSnapshotH\x00R\bsnapshot\x12*\n" +
 	"\x04part\x18\x03 \x01(\v2\x14.batchd.v1.PartStateH\x00R\x04part\x12\x1e\n" +
-	"\tforgotten\x18\x04 \x01(\x04H\x00R\tforgottenB\b\n" +
+	"\tforgotten\x18\x04 \x01(\x04H\x00R\tforgotten\x12!\n" +
+	"\fsynced_bytes\x18\x05 \x01(\x03R\vsyncedBytesB\b\n" +
 	"\x06record\"\x94\x01\n" +
 	"\x12SupervisorSnapshot\x12\x1e\n" +
 	"\n" +

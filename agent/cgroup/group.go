@@ -44,6 +44,7 @@ const freezeTimeout = 200 * time.Millisecond
 type Group struct {
 	tree   *Tree
 	holder holder
+	serial uint64
 	limits Limits
 	// halted is set once a freeze has taken hold.
 	frozen, halted bool

@@ -43,7 +43,8 @@ type Tree struct {
 	// Which limits the kernel enforces. Without CanLimit, memory is sampled or not limited at all.
 	CanLimit, CanPin, CanHide bool
 
-	id    uint64
+	id uint64
+	// make takes up the cgroups of that number if they exist.
 	make  func(serial uint64, limits Limits) (holder, error)
 	leave func()
 
@@ -84,7 +85,7 @@ func (t *Tree) New(limits Limits) (*Group, error) {
 		if g.limits.MemBytes == limits.MemBytes && slices.Equal(g.limits.CPUs, limits.CPUs) && slices.Equal(g.limits.Hidden, limits.Hidden) {
 			t.idle = slices.Delete(t.idle, i, i+1)
 			t.mu.Unlock()
-			return &Group{tree: t, holder: g.holder, limits: limits}, nil
+			return &Group{tree: t, holder: g.holder, serial: g.serial, limits: limits}, nil
 		}
 	}
 	t.serial++
@@ -94,7 +95,7 @@ func (t *Tree) New(limits Limits) (*Group, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot make the job's cgroup: %w", err)
 	}
-	return &Group{tree: t, holder: h, limits: limits}, nil
+	return &Group{tree: t, holder: h, serial: serial, limits: limits}, nil
 }
 
 // Release takes back a group that has no processes.

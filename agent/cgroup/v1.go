@@ -66,7 +66,7 @@ func (h hierarchy) home() string {
 
 func (t *Tree) makeBase(base v1Base, controller string) error {
 	if !slices.Contains(t.Dirs, base.dir) {
-		if err := os.Mkdir(base.dir, 0o755); err != nil {
+		if err := os.MkdirAll(base.dir, 0o755); err != nil {
 			return err
 		}
 		t.Dirs = append(t.Dirs, base.dir)
@@ -103,7 +103,7 @@ func makeV1(bases map[string]v1Base, serial uint64, limits Limits) (_ holder, er
 		}
 		base.dir += "/job-" + strconv.FormatUint(serial, 10)
 		if !slices.Contains(g.joined, base) {
-			check(os.Mkdir(base.dir, 0o755))
+			check(os.MkdirAll(base.dir, 0o755))
 			g.joined = append(g.joined, base)
 		}
 		return base.dir

@@ -72,10 +72,12 @@ type v2Group struct {
 }
 
 func (g *v2Group) create(t *Tree, limits Limits) (err error) {
-	if err := os.Mkdir(g.dir, 0o755); err != nil {
+	err = os.Mkdir(g.dir, 0o755)
+	exists := errors.Is(err, fs.ErrExist)
+	if err != nil && !exists {
 		return err
 	}
-	if g.fd, err = unix.Open(g.dir, unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err != nil {
+	if g.fd, err = unix.Open(g.dir, unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err != nil || exists {
 		return err
 	}
 	// memory.oom.group stays off: a child between fork and exec shares the supervisor's

@@ -25,16 +25,15 @@ type children struct {
 	born  chan struct{}
 	// starting is read-locked from a fork until its child is in waiting.
 	starting sync.RWMutex
+	// reaping is held from when an exit is taken from the kernel until it is passed on.
+	reaping sync.Mutex
 
 	mu      sync.Mutex
 	waiting map[int]func(exit)
 }
 
 func newChildren() *children {
-	c := &children{forks: make(chan struct{}, maxForks), born: make(chan struct{}, 1), waiting: map[int]func(exit){}}
-	// Reaping ends with the process.
-	go c.reap()
-	return c
+	return &children{forks: make(chan struct{}, maxForks), born: make(chan struct{}, 1), waiting: map[int]func(exit){}}
 }
 
 // start runs a command in a group. ended is called from the reaper, and must not block.
@@ -49,35 +48,47 @@ func (c *children) start(group *cgroup.Group, cmd command, ended func(exit)) (in
 		defer c.starting.RUnlock()
 		pid, err := syscall.ForkExec(cmd.args[0], cmd.args, &syscall.ProcAttr{Env: cmd.env, Files: cmd.files, Sys: attributes})
 		if err == nil {
-			c.mu.Lock()
-			c.waiting[pid] = ended
-			c.mu.Unlock()
-			nudge(c.born)
+			c.adopt(pid, ended)
 		}
 		return pid, err
 	})
 }
 
+func (c *children) adopt(pid int, ended func(exit)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.waiting[pid] = ended
+	nudge(c.born)
+}
+
+// reap ends with the process.
 func (c *children) reap() {
 	for {
-		var how exit
-		pid, err := unix.Wait4(-1, &how.status, unix.WALL, &how.usage)
-		if errors.Is(err, unix.ECHILD) {
+		if err := unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT|unix.WALL, nil); err == nil {
+			c.reapOne()
+		} else if errors.Is(err, unix.ECHILD) {
 			<-c.born
 		}
-		if err != nil {
-			continue
-		}
-		ended := c.claim(pid)
-		if ended == nil {
-			// It is an orphan, or was quicker than its start.
-			c.starting.Lock()
-			ended = c.claim(pid)
-			c.starting.Unlock()
-		}
-		if ended != nil {
-			ended(how)
-		}
+	}
+}
+
+func (c *children) reapOne() {
+	c.reaping.Lock()
+	defer c.reaping.Unlock()
+	var how exit
+	pid, _ := unix.Wait4(-1, &how.status, unix.WNOHANG|unix.WALL, &how.usage)
+	if pid <= 0 {
+		return
+	}
+	ended := c.claim(pid)
+	if ended == nil {
+		// It is an orphan, or was quicker than its start.
+		c.starting.Lock()
+		ended = c.claim(pid)
+		c.starting.Unlock()
+	}
+	if ended != nil {
+		ended(how)
 	}
 }
 

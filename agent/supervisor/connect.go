@@ -50,6 +50,8 @@ type Options struct {
 	NoCgroups bool
 	// DeviceRoot holds the dev, proc and sys in which GPUs are looked for. Empty means "/".
 	DeviceRoot string
+	// Binary is what a supervisor that is running already changes to, under its jobs. Empty means this process's.
+	Binary string
 }
 
 // SpoolDir is where a supervisor puts output whose path could not be opened. Only the agent's user can enter it.
@@ -79,7 +81,7 @@ func Connect(ctx context.Context, o Options) (*Client, error) {
 			return nil, fmt.Errorf("cannot start the supervisor: %w", err)
 		}
 		if conn != nil {
-			client, err := greet(ctx, conn, hello)
+			client, err := greet(ctx, conn, hello, cmp.Or(o.Binary, "/proc/self/exe"))
 			if !errors.Is(err, ErrGone) {
 				return client, err
 			}
@@ -87,7 +89,7 @@ func Connect(ctx context.Context, o Options) (*Client, error) {
 				return nil, fmt.Errorf("the supervisor ended as it started: see %s", filepath.Join(home, logName))
 			}
 		}
-		// The supervisor that holds the lock is on its way out.
+		// The supervisor that holds the lock is on its way out, or is changing its binary.
 		if err := pause(ctx); err != nil {
 			return nil, fmt.Errorf("the supervisor in %s does not answer: %w", home, err)
 		}
@@ -183,9 +185,13 @@ func startSupervisor(home *os.File, listener *net.UnixListener) error {
 	return nil
 }
 
-func greet(ctx context.Context, conn *net.UnixConn, hello *api.SupervisorHello) (*Client, error) {
+func greet(ctx context.Context, conn *net.UnixConn, hello *api.SupervisorHello, binary string) (*Client, error) {
 	l := newLink(conn)
-	l.send(hello)
+	if fd, err := unix.Open(binary, unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil {
+		l.send(hello, fd)
+	} else {
+		l.send(hello)
+	}
 	greeting := &api.SupervisorGreeting{}
 	keep := context.AfterFunc(ctx, l.close)
 	err := l.receive(greeting)

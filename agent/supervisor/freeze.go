@@ -71,7 +71,7 @@ func (p *part) setLapsed(lapsed bool) {
 	case lapsed:
 		f.lapsedAt = time.Now()
 	case p.live():
-		f.cutOff, f.lapsedAt = f.cutOff+time.Since(f.lapsedAt), time.Time{}
+		f.cutOff, f.lapsedAt = f.timeCutOff(), time.Time{}
 	}
 	if lapsed && p.ending != nil {
 		p.ending.hurry()
@@ -144,6 +144,13 @@ func (p *part) reclaimCores() {
 			slog.Error("cannot move a resumed job to its cores", "error", err)
 		}
 	}
+}
+
+func (f *freeze) timeCutOff() time.Duration {
+	if f.lapsedAt.IsZero() {
+		return f.cutOff
+	}
+	return f.cutOff + time.Since(f.lapsedAt)
 }
 
 // notes tells the owner of time that the job lost without being suspended.

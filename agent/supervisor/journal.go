@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	// A frame is a length, a salt, a checksum and a record. The salt is new with each
-	// snapshot, so that nothing left in the file from an earlier use reads as a record.
+	// A frame is a length, a salt, a checksum and a record. The salt counts up with each
+	// snapshot from a random start, so that nothing left in the file from an earlier use reads as a record.
 	frameHeaderBytes = 12
 	minJournalBytes  = 128 << 10
 	// These are set aside for what a part's state gains before it is forgotten.
@@ -48,28 +48,31 @@ type journal struct {
 	// offset is zero when the next write must be a snapshot.
 	offset, size    int64
 	written, synced uint64
+	// syncedBytes is how much of the current file is on disk.
+	syncedBytes int64
+	// damage says what was found missing, other than a torn tail.
+	damage error
 }
 
 // openJournal reads what the last supervisor left. A torn tail is dropped.
 func openJournal(home *os.File) (*journal, error) {
 	j := &journal{parts: map[uint64]*api.PartState{}, reserved: map[uint64]int64{}}
-	var sizes [2]int64
+	var contents [2][]byte
 	for i := range j.files {
 		file, err := os.OpenFile(filepath.Join(home.Name(), fmt.Sprint("journal.", i)), os.O_RDWR|os.O_CREATE, 0o600)
 		if err != nil {
 			return nil, err
 		}
 		j.files[i] = file
-		data, err := io.ReadAll(file)
-		if err != nil {
+		if contents[i], err = io.ReadAll(file); err != nil {
 			return nil, err
 		}
-		if err := j.replay(file.Name(), data); err != nil {
+		if err := j.replay(file.Name(), contents[i]); err != nil {
 			return nil, err
 		}
-		sizes[i] = int64(len(data))
 	}
-	if j.size = min(sizes[0], sizes[1]); j.size > 0 {
+	j.damage, j.offset = j.findDamage(contents), 0
+	if j.size = int64(min(len(contents[0]), len(contents[1]))); j.size > 0 {
 		return j, nil
 	}
 	if err := j.grow(minJournalBytes); err != nil {
@@ -82,36 +85,6 @@ func openJournal(home *os.File) (*journal, error) {
 	}
 	defer dataDir.Close()
 	return j, errors.Join(home.Sync(), dataDir.Sync())
-}
-
-func (j *journal) replay(name string, data []byte) error {
-	var salt uint32
-	for first := true; len(data) >= frameHeaderBytes; first = false {
-		length := uint64(binary.LittleEndian.Uint32(data))
-		if first {
-			salt = binary.LittleEndian.Uint32(data[4:])
-		}
-		if length == 0 || length > uint64(len(data)-frameHeaderBytes) {
-			break
-		}
-		body := data[frameHeaderBytes:][:length]
-		if binary.LittleEndian.Uint32(data[8:]) != crc32.Update(salt, crc32.IEEETable, body) {
-			break
-		}
-		data = data[frameHeaderBytes+length:]
-		record := &api.SupervisorRecord{}
-		if err := proto.Unmarshal(body, record); err != nil {
-			return fmt.Errorf("%s is damaged: %w", name, err)
-		}
-		if err := api.CheckFormat(name, record.Format); err != nil {
-			return err
-		}
-		if first && record.GetSnapshot().GetGeneration() <= j.generation {
-			break
-		}
-		j.apply(record)
-	}
-	return nil
 }
 
 func (j *journal) apply(record *api.SupervisorRecord) {
@@ -138,7 +111,11 @@ func (j *journal) begin(footprint *api.Footprint, parts []*api.PartState) error 
 	j.footprint = footprint
 	for _, part := range parts {
 		j.parts[part.Report.Placement] = part
-		j.setAside(part.Report.Placement, proto.Size(part)+noteRoom)
+		room := proto.Size(part) + noteRoom
+		if part.Report.Outcome == nil {
+			room += outcomeRoom
+		}
+		j.setAside(part.Report.Placement, room)
 	}
 	return j.snapshot()
 }
@@ -208,6 +185,7 @@ func (j *journal) forget(placement uint64) error {
 func (j *journal) append(record *api.SupervisorRecord) error {
 	j.apply(record)
 	j.written++
+	record.SyncedBytes = j.syncedBytes
 	frame := frameOf(record, j.salt)
 	if j.offset == 0 || j.offset+int64(len(frame)) > j.size {
 		return j.snapshot()
@@ -222,7 +200,10 @@ func (j *journal) append(record *api.SupervisorRecord) error {
 
 // snapshot leaves the current file alone until the other is on disk. j.mu is held.
 func (j *journal) snapshot() error {
-	next, salt := j.generation+1, rand.Uint32()
+	next, salt := j.generation+1, j.salt+1
+	if next == 1 {
+		salt = rand.Uint32()
+	}
 	snapshot := &api.SupervisorSnapshot{Generation: next, Footprint: j.footprint, Parts: slices.Collect(maps.Values(j.parts))}
 	frame := frameOf(&api.SupervisorRecord{Record: &api.SupervisorRecord_Snapshot{Snapshot: snapshot}}, salt)
 	j.offset = 0
@@ -233,6 +214,7 @@ func (j *journal) snapshot() error {
 		return err
 	}
 	j.generation, j.salt, j.offset, j.synced = next, salt, int64(len(frame)), j.written
+	j.syncedBytes = j.offset
 	return nil
 }
 
@@ -251,7 +233,7 @@ func (j *journal) sync() error {
 	if j.offset == 0 {
 		return j.snapshot()
 	}
-	file, written := j.files[j.generation%2], j.written
+	file, written, generation, offset := j.files[j.generation%2], j.written, j.generation, j.offset
 	j.mu.Unlock()
 	err := syncData(file)
 	j.mu.Lock()
@@ -260,7 +242,9 @@ func (j *journal) sync() error {
 		j.offset = 0
 		return err
 	}
-	j.synced = max(j.synced, written)
+	if j.synced = max(j.synced, written); generation == j.generation {
+		j.syncedBytes = offset
+	}
 	return nil
 }
 

@@ -82,3 +82,31 @@ func TestJournalOfANewerFormatIsRefused(t *testing.T) {
 		t.Errorf("error: %v", err)
 	}
 }
+
+func TestJournalTellsDamageFromATornTail(t *testing.T) {
+	for _, generations := range []int{1, 2, 3} {
+		// The snapshot and three records are synced one by one. A power cut may keep the fifth record and lose the fourth.
+		for spoilt := range 6 {
+			dir := t.TempDir()
+			j := openTestJournal(t, dir)
+			for range generations {
+				_ = j.begin(&api.Footprint{}, nil)
+			}
+			var ends []int64
+			for i := range uint64(5) {
+				ends = append(ends, j.offset)
+				if _ = j.put(&api.PartState{Report: &api.Report{Placement: i}}); i < 3 {
+					_ = j.sync()
+				}
+			}
+			file := j.files[j.generation%2]
+			if _, err := file.WriteAt([]byte{0xff}, append(ends, j.offset)[spoilt]-1); err != nil {
+				t.Fatal(err)
+			}
+			found := openTestJournal(t, dir)
+			if damaged := found.damage != nil && strings.Contains(found.damage.Error(), file.Name()); damaged != (spoilt < 4) || !damaged && len(found.parts) != spoilt-1 {
+				t.Errorf("with record %d of generation %d spoilt: %v, and %d parts", spoilt, generations, found.damage, len(found.parts))
+			}
+		}
+	}
+}

@@ -34,18 +34,26 @@ const clearTimeout = 10 * time.Second
 
 // Main is the supervisor process. It does not return.
 func Main() {
-	if len(os.Args) != 2 {
+	if len(os.Args) != 2 && len(os.Args) != 3 {
 		fmt.Fprintln(os.Stderr, "batchd: the supervisor is started by batchd agent, not by hand")
 		os.Exit(2)
 	}
-	if err := run(os.Args[1]); err != nil {
+	if err := run(os.Args[1], os.Args[2:]); err != nil {
 		slog.Error("the supervisor gives up", "error", err)
 		os.Exit(1)
 	}
 	os.Exit(0)
 }
 
-func run(homePath string) error {
+func run(homePath string, rest []string) (err error) {
+	var handover *api.Handover
+	socketFD := listenerFD
+	if len(rest) > 0 {
+		if handover, err = readHandover(rest[0]); err != nil {
+			return err
+		}
+		socketFD = int(handover.Listener)
+	}
 	terminated, err := settleProcess()
 	if err != nil {
 		return err
@@ -53,23 +61,27 @@ func run(homePath string) error {
 	// The lock on home lasts until this process is gone.
 	home := os.NewFile(homeFD, homePath)
 	defer runtime.KeepAlive(home)
-	socket := os.NewFile(listenerFD, socketName)
+	socket := os.NewFile(uintptr(socketFD), socketName)
 	listener, err := net.FileListener(socket)
 	socket.Close()
 	if err != nil {
 		return err
 	}
-	first, err := acceptAgent(listener)
+	var s *supervisor
+	var first arrival
+	if handover != nil {
+		s, err = resumeSupervisor(home, handover)
+	} else if first, err = acceptAgent(listener); err == nil {
+		if s, err = openSupervisor(home, first.hello); err != nil {
+			first.link.send(&api.SupervisorGreeting{Format: api.Format, Error: err.Error()})
+			first.link.close()
+		}
+	}
 	if err != nil {
 		return err
 	}
-	s, err := openSupervisor(home, first.hello)
-	if err != nil {
-		first.link.send(&api.SupervisorGreeting{Format: api.Format, Error: err.Error()})
-		first.link.close()
-		return err
-	}
-	s.serve(listener, first, terminated)
+	go s.children.reap()
+	s.serve(listener.(*net.UnixListener), first, terminated)
 	_ = unix.Unlinkat(homeFD, socketName, 0)
 	ctx, cancel := context.WithTimeout(context.Background(), clearTimeout)
 	defer cancel()
@@ -101,6 +113,15 @@ func settleProcess() (terminated <-chan os.Signal, err error) {
 	return term, os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 }
 
+func newSupervisor(home *os.File, j *journal, scratch *scratch, tree *cgroup.Tree, cores *cgroup.Cores) *supervisor {
+	s := &supervisor{
+		home: home, journal: j, scratch: scratch, tree: tree, cores: cores, children: newChildren(),
+		parts: map[uint64]*part{}, changed: make(chan struct{}, 1),
+	}
+	s.leaseTimer = time.AfterFunc(math.MaxInt64, s.checkLease)
+	return s
+}
+
 // openSupervisor takes over from the last supervisor, however that one ended.
 func openSupervisor(home *os.File, hello *api.SupervisorHello) (*supervisor, error) {
 	j, err := openJournal(home)
@@ -117,6 +138,10 @@ func openSupervisor(home *os.File, hello *api.SupervisorHello) (*supervisor, err
 		if err := cgroup.Clear(ctx, last.Tree, last.Cgroups); err != nil {
 			return nil, fmt.Errorf("cannot end the jobs of the last supervisor: %w; free what they wait for, or restart the node", err)
 		}
+	}
+	if j.damage != nil {
+		return nil, fmt.Errorf("%w, so this node cannot tell which jobs it has started: with its agent stopped, restart the node, "+
+			"run batchd node declare-dead %s, delete %s/journal.*, and start the agent", j.damage, api.HostName(hello.Host), home.Name())
 	}
 	states := slices.Collect(maps.Values(j.parts))
 	for _, state := range states {
@@ -135,11 +160,7 @@ func openSupervisor(home *os.File, hello *api.SupervisorHello) (*supervisor, err
 	if err := j.begin(footprint, states); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot write the supervisor's journal: %w", err), tree.Close(context.Background()), scratch.close())
 	}
-	s := &supervisor{
-		home: home, journal: j, scratch: scratch, tree: tree, cores: cores, children: newChildren(),
-		parts: map[uint64]*part{}, changed: make(chan struct{}, 1),
-	}
-	s.leaseTimer = time.AfterFunc(math.MaxInt64, s.checkLease)
+	s := newSupervisor(home, j, scratch, tree, cores)
 	for _, state := range states {
 		s.addPart(state.Report.Placement, state)
 	}

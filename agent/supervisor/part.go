@@ -55,13 +55,13 @@ type part struct {
 	memoryCheck *time.Timer
 }
 
-// addPart takes the state of a part that has ended, or nil for a new one. s.mu is held.
-func (s *supervisor) addPart(placement uint64, ended *api.PartState) *part {
-	p := &part{s: s, placement: placement, published: ended, state: &api.PartState{Report: &api.Report{Placement: placement}}}
-	if ended != nil {
-		p.state = copyState(ended)
-	} else {
-		p.alive = true
+// addPart takes the state of a part from an earlier supervisor, or nil for a new one. s.mu is held.
+func (s *supervisor) addPart(placement uint64, known *api.PartState) *part {
+	p := &part{s: s, placement: placement, published: known, state: &api.PartState{Report: &api.Report{Placement: placement}}}
+	if known != nil {
+		p.state = copyState(known)
+	}
+	if p.alive = !p.ended(); p.alive {
 		s.working++
 		if s.lapsed {
 			p.setLapsed(true)
@@ -275,7 +275,19 @@ func (p *part) spawn(group *cgroup.Group, cmd command, ended func(*api.Outcome))
 	if owner := p.spec.Owner; os.Geteuid() == 0 {
 		cmd.credential = &syscall.Credential{Uid: owner.Uid, Gid: owner.Gid, Groups: owner.Groups}
 	}
-	pid, err := p.s.children.start(group, cmd, func(how exit) {
+	pid, err := p.s.children.start(group, cmd, p.reaper(group, ended))
+	switch {
+	case errors.Is(err, unix.E2BIG):
+		return 0, errors.New("the arguments and environment are too large for this node's kernel, which takes at most 128 KiB for each one")
+	case err != nil:
+		return 0, fmt.Errorf("cannot start %s: %w", cmd.args[0], err)
+	}
+	p.processes++
+	return pid, nil
+}
+
+func (p *part) reaper(group *cgroup.Group, ended func(*api.Outcome)) func(exit) {
+	return func(how exit) {
 		p.later(func() {
 			if p.ended() {
 				return
@@ -290,15 +302,7 @@ func (p *part) spawn(group *cgroup.Group, cmd command, ended func(*api.Outcome))
 			ended(outcome)
 			p.settle()
 		})
-	})
-	switch {
-	case errors.Is(err, unix.E2BIG):
-		return 0, errors.New("the arguments and environment are too large for this node's kernel, which takes at most 128 KiB for each one")
-	case err != nil:
-		return 0, fmt.Errorf("cannot start %s: %w", cmd.args[0], err)
 	}
-	p.processes++
-	return pid, nil
 }
 
 func (p *part) signal(order *api.SignalOrder) {

@@ -20,7 +20,7 @@ mkdir -p /proc /sys /dev /tmp
 mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t devtmpfs dev /dev; mount -t tmpfs tmp /tmp
 mount -t cgroup2 cgroup /sys/fs/cgroup
 mkdir /sys/fs/cgroup/agent.service; echo 0 >/sys/fs/cgroup/agent.service/cgroup.procs
-PATH=/bin BATCHD_TEST_ALL=1 BATCHD_TEST_CONTAINMENT='cgroup v2' /supervisor.test -test.v -test.run '^Test(Pinning|JobSeesOnlyItsGPUs|SupervisorLeavesItsService)$|^Test(Daemon|ProcessThat|StopReaches|Walltime|Memory|Usage|Freeze|Burst|Successor|TasksDie)/cgroup'
+PATH=/bin BATCHD_TEST_ALL=1 BATCHD_TEST_CONTAINMENT='cgroup v2' /supervisor.test -test.v -test.run '^Test(Pinning|SuspendedPartLendsItsCores|JobSeesOnlyItsGPUs|SupervisorLeavesItsService)$|^Test(Daemon|ProcessThat|StopReaches|Walltime|Memory|Usage|SuspendedPartStands|LapsedLease|SupervisorChanges|Burst|Successor|TasksDie)/cgroup'
 echo "tests ended with status $?"
 poweroff -f
 `

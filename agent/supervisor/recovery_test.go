@@ -164,3 +164,18 @@ func TestConnectSaysWhyItCannot(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestRebootKeepsExitsAndLosesTheRest(t *testing.T) {
+	r := newRig(t)
+	r.Start(1, r.spec(), r.launch("exit 5"))
+	r.exited(1, 5)
+	r.Close()
+	r.must(Wait(r.context(), r.options.DataDir))
+	j := openTestJournal(t, filepath.Join(r.options.DataDir, homeDir))
+	r.must(j.begin(&api.Footprint{BootId: "an earlier boot"}, []*api.PartState{{Report: &api.Report{Placement: 2, StartedAtNs: 1}, Launched: true}}))
+	r.connect()
+	r.exited(1, 5)
+	if o := r.ended(2, api.Ending_ENDING_LOST, -1).Outcome; o.Message != "the node restarted" {
+		t.Errorf("outcome: %v", o)
+	}
+}

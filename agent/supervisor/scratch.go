@@ -52,15 +52,21 @@ func (s *scratch) create() (err error) {
 	if err := os.Mkdir(s.path, 0o711); err != nil {
 		return err
 	}
-	closeFiles(s.dir)
-	if s.dir, err = os.Open(s.path); err == nil {
-		_, _ = tryLock(s.dir)
+	if err = s.lock(); err == nil {
 		err = linkBinary(filepath.Join(s.path, binDir))
 	}
 	if err != nil {
 		return errors.Join(err, removeTree(s.path))
 	}
 	return nil
+}
+
+func (s *scratch) lock() (err error) {
+	closeFiles(s.dir)
+	if s.dir, err = os.Open(s.path); err == nil {
+		_, _ = tryLock(s.dir)
+	}
+	return err
 }
 
 // restore makes the directory again if someone has emptied /tmp.

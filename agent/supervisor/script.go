@@ -34,6 +34,7 @@ type script struct {
 	streams []stream
 	// due is set while the part is frozen and the wrapper has yet to run.
 	due bool
+	pid int
 
 	// The wrapper's pipe and its exit arrive in either order.
 	listening *os.File
@@ -124,19 +125,11 @@ func (p *part) runWrapper() error {
 	}
 	cmd := wrap(wrapper+execute, environment(s.program.Env, p.env), append(args, s.args...)...)
 	cmd.files = files
-	exited := func(outcome *api.Outcome) {
-		s.exit = outcome
-		if s.listening != nil {
-			// All that the wrapper wrote is there, but a process that it left may hold the pipe open.
-			_ = s.listening.SetReadDeadline(time.Now().Add(time.Second))
-		}
-		p.wrapperDone()
-	}
 	var err error
 	if s.exit = nil; s.interactive {
-		err = p.startTask(ScriptTask, cmd, s.program.Terminal, exited)
+		s.pid, err = p.startTask(ScriptTask, cmd, s.program.Terminal)
 	} else {
-		_, err = p.spawn(p.group, cmd, exited)
+		s.pid, err = p.spawn(p.group, cmd, p.scriptExited)
 	}
 	if err != nil {
 		listening.Close()
@@ -150,6 +143,15 @@ func (p *part) runWrapper() error {
 		p.later(func() { p.heard(said, at) })
 	}()
 	return nil
+}
+
+func (p *part) scriptExited(outcome *api.Outcome) {
+	s := p.script
+	if s.exit = outcome; s.listening != nil {
+		// All that the wrapper wrote is there, but a process that it left may hold the pipe open.
+		_ = s.listening.SetReadDeadline(time.Now().Add(time.Second))
+	}
+	p.wrapperDone()
 }
 
 func listen(pipe io.Reader) (said string) {

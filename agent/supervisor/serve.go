@@ -44,6 +44,8 @@ type supervisor struct {
 type arrival struct {
 	link  *link
 	hello *api.SupervisorHello
+	// binary is the agent's, if it sent it.
+	binary *os.File
 }
 
 // acceptAgent leaves the hello empty if the agent has gone again.
@@ -52,22 +54,30 @@ func acceptAgent(listener net.Listener) (arrival, error) {
 	if err != nil {
 		return arrival{}, err
 	}
-	a := arrival{newLink(conn.(*net.UnixConn)), &api.SupervisorHello{}}
+	a := arrival{link: newLink(conn.(*net.UnixConn)), hello: &api.SupervisorHello{}}
 	_ = conn.SetReadDeadline(time.Now().Add(helloTimeout))
 	if a.link.receive(a.hello) != nil {
 		a.hello.Reset()
 	}
 	_ = conn.SetReadDeadline(time.Time{})
+	for _, file := range a.link.takeFiles(1) {
+		a.binary = file
+	}
 	return a, nil
 }
 
 // serve returns when there is no agent and no part is alive. An agent that arrives
 // just then finds its connection closed, and starts another supervisor.
-func (s *supervisor) serve(listener net.Listener, first arrival, terminated <-chan os.Signal) {
+func (s *supervisor) serve(listener *net.UnixListener, first arrival, terminated <-chan os.Signal) {
 	arrivals := make(chan arrival)
 	go acceptAgents(listener, arrivals)
 	defer listener.Close()
-	current, reading := first.link, s.attach(first)
+	current := first.link
+	var reading <-chan struct{}
+	// After an upgrade the agent has yet to connect again.
+	if current != nil {
+		reading = s.attach(first, nil)
+	}
 	check := time.NewTicker(time.Second)
 	defer check.Stop()
 	for ending := false; ; {
@@ -82,13 +92,13 @@ func (s *supervisor) serve(listener net.Listener, first arrival, terminated <-ch
 				_ = current.conn.CloseRead()
 				<-reading
 			}
-			current, reading = a.link, s.attach(a)
+			current, reading = a.link, s.attach(a, s.upgrade(listener, a))
 		case <-reading:
 			reading = nil
 		case <-terminated:
 			ending = true
-			_ = current.conn.CloseRead()
 			if reading != nil {
+				_ = current.conn.CloseRead()
 				<-reading
 				reading = nil
 			}
@@ -131,10 +141,14 @@ func acceptAgents(listener net.Listener, arrivals chan<- arrival) {
 }
 
 // attach greets an agent and follows its orders. The channel closes when it has gone.
-func (s *supervisor) attach(a arrival) <-chan struct{} {
+func (s *supervisor) attach(a arrival, upgradeErr error) <-chan struct{} {
+	closeFiles(a.binary)
 	s.node.Store(a.hello)
 	greeting := &api.SupervisorGreeting{
 		Format: api.Format, Pid: int32(os.Getpid()), Containment: string(s.tree.Kind), Scratch: s.scratch.path, Warnings: s.warnings(a.hello),
+	}
+	if upgradeErr != nil {
+		greeting.Warnings = append(greeting.Warnings, "the supervisor keeps its binary until the agent next starts: "+upgradeErr.Error())
 	}
 	s.mu.Lock()
 	greeting.Terms = s.lease.Terms

@@ -97,11 +97,12 @@ func (p *part) startProgram(id string, program *api.Program) error {
 	args := append([]string{umaskOf(program), cmp.Or(program.Dir, "/")}, program.Args...)
 	cmd := wrap(taskWrapper, environment(program.Env, p.env), args...)
 	cmd.files = make([]uintptr, 3)
-	return p.startTask(id, cmd, program.Terminal, func(*api.Outcome) { p.group.Disown(p.tasks[id].pid) })
+	_, err := p.startTask(id, cmd, program.Terminal)
+	return err
 }
 
 // startTask runs a command with its first three descriptors on new pipes or a new terminal.
-func (p *part) startTask(id string, cmd command, size *api.TerminalSize, ended func(*api.Outcome)) (err error) {
+func (p *part) startTask(id string, cmd command, size *api.TerminalSize) (pid int, err error) {
 	t := &task{far: map[string]int{}}
 	var near []int
 	if cmd.terminal = size != nil; cmd.terminal {
@@ -120,21 +121,27 @@ func (p *part) startTask(id string, cmd command, size *api.TerminalSize, ended f
 		err = giveFD(p.spec.Owner, fd)
 	}
 	if err == nil {
-		t.pid, err = p.spawn(p.group, cmd, func(outcome *api.Outcome) {
-			t.outcome = outcome
-			t.answer()
-			ended(outcome)
-		})
+		t.pid, err = p.spawn(p.group, cmd, func(outcome *api.Outcome) { p.taskExited(id, outcome) })
 	}
 	if err != nil {
 		t.release()
-		return err
+		return 0, err
 	}
 	if p.tasks == nil {
 		p.tasks = map[string]*task{}
 	}
 	p.tasks[id] = t
-	return nil
+	return t.pid, nil
+}
+
+func (p *part) taskExited(id string, outcome *api.Outcome) {
+	t := p.tasks[id]
+	t.outcome = outcome
+	if t.answer(); id == ScriptTask {
+		p.scriptExited(outcome)
+	} else {
+		p.group.Disown(t.pid)
+	}
 }
 
 func (t *task) openBacklogs() error {

@@ -55,6 +55,11 @@ func (l *Lease) Renew(renewal *api.Renewal, now Instant) (changed bool) {
 	return changed
 }
 
+// Renewal makes a zero Lease the same as this one.
+func (l *Lease) Renewal() *api.Renewal {
+	return &api.Renewal{FromNs: int64(l.from), Terms: l.Terms, StampNs: 1}
+}
+
 // End is when the lease lapses, if it ever does.
 func (l *Lease) End() (end Instant, ends bool) {
 	return l.from + lostAfter(l.Terms)/2, len(l.Terms.GetWitnesses()) > 0

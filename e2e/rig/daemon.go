@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"os"
@@ -26,6 +27,8 @@ type Daemon struct {
 
 	cluster *Cluster
 	account Account
+	// binary is set by Upgrade.
+	binary string
 	// host is the process that holds the daemon's network namespace and host name.
 	host int
 	// disk is the process that holds the mount of its SmallDisk.
@@ -88,7 +91,7 @@ func (d *Daemon) launch() {
 	log, err := os.OpenFile(d.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	c.check(err)
 	defer log.Close()
-	args := slices.Concat(d.namespaces(), []string{c.binary}, d.Args)
+	args := slices.Concat(d.namespaces(), []string{cmp.Or(d.binary, c.binary)}, d.Args)
 	cmd, exited := exec.Command(args[0], args[1:]...), make(chan struct{})
 	cmd.Dir, cmd.Env, cmd.SysProcAttr, cmd.Stdout, cmd.Stderr = c.Dir, c.environment(d.account), d.account.attributes(), log, log
 	c.check(cmd.Start())
@@ -144,6 +147,20 @@ func (d *Daemon) Terminate() int {
 	return d.AwaitExit()
 }
 
+// Upgrade restarts the daemon from another copy of the binary, and waits until its supervisor, if it has one, runs that too.
+func (d *Daemon) Upgrade() {
+	c := d.cluster
+	c.t.Helper()
+	d.binary = c.Write(fmt.Sprintf("../%s-%d/batchd", d.Name, d.cmd.Process.Pid), read(c.binary))
+	d.Terminate()
+	d.Start()
+	c.Await("the supervisor of "+d.Name+" to change its binary", func() bool {
+		pid := d.supervisor()
+		running, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
+		return d.Args[0] != "agent" || running == d.binary
+	})
+}
+
 // MayExit says that the daemon is free to exit by itself from now on.
 func (d *Daemon) MayExit() { d.wanted = false }
 
@@ -174,8 +191,14 @@ func (d *Daemon) Continue() {
 func (d *Daemon) Wipe() {
 	c := d.cluster
 	c.t.Helper()
-	c.Await("the supervisor of "+d.Name+" to exit", func() bool { return d.supervisor() == 0 })
+	d.AwaitNoSupervisor()
 	c.check(os.RemoveAll(d.DataDir))
+}
+
+// AwaitNoSupervisor waits until the supervisor of an agent that is not running has seen its last job end.
+func (d *Daemon) AwaitNoSupervisor() {
+	d.cluster.t.Helper()
+	d.cluster.Await("the supervisor of "+d.Name+" to exit", func() bool { return d.supervisor() == 0 })
 }
 
 // KillSupervisor ends an agent's supervisor with SIGKILL, leaving the agent and the jobs.
