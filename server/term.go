@@ -164,26 +164,13 @@ func (t *term) schedule(ctx context.Context) {
 			// The timer does not follow a step of the clock, so a long wait is checked now and then.
 			timer.Reset(min(decisions.Wake.Sub(now), time.Minute))
 		}
-		if commands := commandsFor(decisions, now); len(commands) > 0 {
+		if commands := decisions.Commands(now); len(commands) > 0 {
 			if err := t.proposeAll(ctx, commands); err != nil {
 				pause(ctx, retryPause)
 			}
 			t.scheduleDue.raise()
 		}
 	}
-}
-
-func commandsFor(decisions sched.Decisions, now time.Time) (commands []*api.Command) {
-	for _, op := range decisions.Abandons {
-		commands = append(commands, &api.Command{Op: &api.Command_Abandon{Abandon: op}})
-	}
-	if len(decisions.Starts) > 0 {
-		commands = append(commands, &api.Command{Op: &api.Command_Place{Place: &api.PlaceOp{Placements: decisions.Starts}}})
-	}
-	if len(commands) == 0 && !decisions.Wake.IsZero() && !decisions.Wake.After(now) {
-		commands = append(commands, &api.Command{})
-	}
-	return commands
 }
 
 // proposeAll waits for the last command only, since commands are applied in order.

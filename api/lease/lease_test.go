@@ -337,6 +337,15 @@ func TestNodeThatCannotBeJudgedIsNotLost(t *testing.T) {
 	}
 }
 
+func TestForgottenTermsAreReplaced(t *testing.T) {
+	w := newWorld(t, 1, 2)
+	w.lostAfter, w.records[0].Terms = 0, nil
+	w.pass(testLostAfter)
+	w.split(w.hosts[0])
+	w.pass(testLostAfter)
+	w.expect("rr")
+}
+
 func TestWitnessesSpreadOverAGrowingCluster(t *testing.T) {
 	w := newWorld(t, 1, 0)
 	for range 60 {

@@ -101,11 +101,12 @@ func (w *Watch) Review(nodes []*api.Node, lostAfter time.Duration, now Instant) 
 	}
 	w.contacts = known
 	for _, node := range r.present {
+		named := w.contact(node.Name, node.KeyId).terms
 		if offered := node.OfferedTerms; offered != nil {
-			if w.contact(node.Name, node.KeyId).terms == offered.Version {
+			if named == offered.Version {
 				changes = append(changes, &api.LeaseChange{Node: node.Name, Change: &api.LeaseChange_Accept{Accept: offered.Version}})
 			}
-		} else if terms := r.termsFor(node); terms != nil && len(changes) < maxOffers {
+		} else if terms := r.termsFor(node, named); terms != nil && len(changes) < maxOffers {
 			changes = append(changes, &api.LeaseChange{Node: node.Name, Change: &api.LeaseChange_Offer{Offer: terms}})
 		}
 	}
@@ -153,8 +154,8 @@ type roster struct {
 	present   []*api.Node
 }
 
-// termsFor gives the terms that a node should have, or nil if it has them.
-func (r roster) termsFor(node *api.Node) *api.LeaseTerms {
+// termsFor gives the terms that a node should have, or nil if it has them. named is the version that it says it holds.
+func (r roster) termsFor(node *api.Node, named int64) *api.LeaseTerms {
 	held := node.Terms
 	terms := &api.LeaseTerms{LostAfterNs: int64(r.lostAfter), Among: held.GetAmong()}
 	// A cluster's first nodes are each other's witnesses, and often share a rack. So each doubling draws afresh.
@@ -173,7 +174,9 @@ func (r roster) termsFor(node *api.Node) *api.LeaseTerms {
 	same := slices.EqualFunc(terms.Witnesses, held.GetWitnesses(), func(a, b *api.Witness) bool {
 		return a.Name == b.Name && a.KeyId == b.KeyId && a.Address == b.Address
 	})
-	if same && (len(terms.Witnesses) == 0 || r.lostAfter == lostAfter(held) && terms.Among == held.Among) {
+	// A state that was restored from a backup knows nothing of the terms that nodes hold.
+	forgotten := held == nil && named != 0
+	if same && !forgotten && (len(terms.Witnesses) == 0 || r.lostAfter == lostAfter(held) && terms.Among == held.Among) {
 		return nil
 	}
 	return terms
