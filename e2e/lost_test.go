@@ -93,6 +93,21 @@ func TestSplitJobRerunsAndAnotherFailsAsNodeLost(t *testing.T) {
 	wantLines(t, turns(c), "1", "2")
 }
 
+func TestDeposedLeaderKeepsNoJobRunning(t *testing.T) {
+	c, agents := leased(t, 3, 3)
+	id := c.User.Submit(ticking("$BATCHD_ATTEMPT"))
+	awaitTicks(c, "1", 1)
+	c.Split(c.Leader(), agentOf(c, agents, id, 0))
+	awaitTicks(c, "2", 5)
+	c.Heal()
+	for _, agent := range agents {
+		c.AwaitNode(agent.Name, "up")
+	}
+	c.Write("done", "")
+	c.User.Run("wait", id)
+	wantLines(t, turns(c), "1", "2")
+}
+
 func TestJobsRunOnWhenOnlyTheServersAreGone(t *testing.T) {
 	for _, nodes := range []int{1, 2, 3} {
 		t.Run(strings.Repeat("n", nodes), func(t *testing.T) {
