@@ -87,7 +87,7 @@ func (s *setting) setIdentity() {
 	if id.IsMember() {
 		index, array = decimal(id.Index), fmt.Sprintf("%d[].%s", id.Number, s.cluster)
 	}
-	env["PBS_JOBID"], env["PBS_JOBNAME"] = s.pbsID(), s.spec.Name+memberSuffix(id)
+	env["PBS_JOBID"], env["PBS_JOBNAME"] = s.pbsID(), s.spec.Name+s.Job.NameSuffix()
 	env["PBS_QUEUE"], env["PBS_SERVER"], env["PBS_VERSION"] = s.spec.Queue, s.cluster, "batchd-"+s.node.version
 	env["PBS_ENVIRONMENT"] = "PBS_BATCH"
 	if s.spec.Interactive {

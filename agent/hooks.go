@@ -13,6 +13,7 @@ import (
 
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/account"
+	"github.com/batchd/batchd/api/units"
 )
 
 const (
@@ -76,7 +77,7 @@ func (a *agent) runEpilogue(ctx context.Context, note *api.PartNote, report *api
 	// A job has no single session, and all its processes are dead by now.
 	const sessionID = "0"
 	result := a.runHook(ctx, a.config.Epilogue, note, group,
-		sessionID, note.Hook.Requested, usedResources(report), spec.Queue, spec.Account, decimal(torqueStatus(report.Outcome)))
+		sessionID, note.Hook.Requested, usedResources(report), spec.Queue, spec.Account, decimal(report.Outcome.TorqueStatus()))
 	if result.failure != nil && ctx.Err() == nil {
 		note.Remarks = append(note.Remarks, brief(fmt.Sprintf("on %s %s", a.config.Name, result.describe("epilogue"))))
 		a.config.Log.Warn("the epilogue failed", "job", note.Job.ID(), "cause", result.describe("epilogue"))
@@ -107,7 +108,7 @@ func requestedResources(a *api.Assignment) string {
 		text += fmt.Sprintf(",mem=%dkb", totals.MemBytes>>10)
 	}
 	if seconds := resources.GetWalltimeSeconds(); seconds > 0 {
-		text += ",walltime=" + clock(seconds)
+		text += ",walltime=" + string(units.AppendClock(nil, seconds))
 	}
 	return text
 }
@@ -118,29 +119,5 @@ func usedResources(report *api.Report) string {
 		walltime = max(outcome.EndedAtNs-report.StartedAtNs, 0)
 	}
 	return fmt.Sprintf("cput=%s,mem=%dkb,walltime=%s",
-		clock(outcome.CpuTimeNs/int64(time.Second)), outcome.PeakMemBytes>>10, clock(walltime/int64(time.Second)))
-}
-
-func clock(seconds int64) string {
-	return fmt.Sprintf("%02d:%02d:%02d", seconds/3600, seconds/60%60, seconds%60)
-}
-
-// torqueStatus is the exit status that Torque would give an epilogue.
-func torqueStatus(outcome *api.Outcome) int64 {
-	switch outcome.Ending {
-	case api.Ending_ENDING_ABORTED:
-		return -1
-	case api.Ending_ENDING_START_FAILED, api.Ending_ENDING_REFUSED:
-		return -3
-	case api.Ending_ENDING_LOST:
-		return -4
-	case api.Ending_ENDING_MEMORY:
-		return -10
-	case api.Ending_ENDING_WALLTIME:
-		return -11
-	}
-	if outcome.Signal != 0 {
-		return 256 + int64(outcome.Signal)
-	}
-	return int64(outcome.GetExitCode())
+		units.AppendClock(nil, outcome.CpuTimeNs/int64(time.Second)), outcome.PeakMemBytes>>10, units.AppendClock(nil, walltime/int64(time.Second)))
 }

@@ -1,15 +1,11 @@
 package agent
 
 import (
-	"fmt"
 	"path"
 	"strings"
 
 	"github.com/batchd/batchd/api"
 )
-
-// maxNameBytes leaves room for the longest suffix in a file name of 255 bytes.
-const maxNameBytes = 220
 
 // stream is one of a script's two outputs.
 type stream string
@@ -35,38 +31,12 @@ func (s stream) delivery(note *api.PartNote) **api.Delivery {
 	return &note.Output
 }
 
-// defaultName is NAME.o42, NAME.e42 or NAME.o42-7.
-func (s stream) defaultName(job *api.Job) string {
-	if job.Spec.JoinToError && job.Spec.Error == "" {
-		s = errorStream
-	}
-	return fmt.Sprintf("%s.%c%d%s", fileName(job.Spec.Name), s[0], job.Number, memberSuffix(job.ID()))
-}
-
 // wanted is the path on the submit host of a spooled stream.
 func (s stream) wanted(note *api.PartNote, spooled *api.Location) string {
 	if (*s.delivery(note)).GetInDirectory() {
-		return under(spooled.Wanted, s.defaultName(note.Job))
+		return under(spooled.Wanted, note.Job.OutputName(s[0]))
 	}
 	return spooled.Wanted
-}
-
-func memberSuffix(id api.JobID) string {
-	if id.IsMember() {
-		return "-" + decimal(id.Index)
-	}
-	return ""
-}
-
-// fileName makes a job's name one element of a path.
-func fileName(name string) string {
-	if name == "." || name == ".." {
-		return "_"
-	}
-	if len(name) > maxNameBytes {
-		name = strings.ToValidUTF8(name[:maxNameBytes], "")
-	}
-	return strings.ReplaceAll(name, "/", "_")
 }
 
 // under resolves a path from dir. It leaves ".." to the kernel, which knows the links.
@@ -78,7 +48,7 @@ func under(dir, relative string) string {
 }
 
 func (s *setting) outputPath(stream stream, written string) *api.OutputPath {
-	name := stream.defaultName(s.Job)
+	name := s.Job.OutputName(stream[0])
 	expanded, varies := s.expand(written)
 	full := under(s.submitDir(), s.fromHome(expanded))
 	_, last := path.Split(full)
@@ -87,7 +57,7 @@ func (s *setting) outputPath(stream stream, written string) *api.OutputPath {
 	case last == "" || last == "." || last == "..":
 		full = under(strings.TrimSuffix(full, "/."), name)
 	case !varies && !device:
-		full += memberSuffix(s.Job.ID())
+		full += s.Job.IndexSuffix()
 	}
 	return &api.OutputPath{Path: full, DefaultName: name}
 }
@@ -126,7 +96,7 @@ func (s *setting) expand(text string) (expanded string, varies bool) {
 		}
 		switch name {
 		case "PBS_JOBNAME":
-			value, varies = fileName(s.spec.Name)+memberSuffix(s.Job.ID()), true
+			value, varies = s.spec.FileName()+s.Job.NameSuffix(), !s.spec.DottedIndex
 		case "PBS_JOBID", "PBS_ARRAYID", "PBS_ARRAY_INDEX", "BATCHD_JOB_ID", "BATCHD_ARRAY_INDEX":
 			varies = true
 		}

@@ -27,10 +27,13 @@ type setting struct {
 	supervisor supervisorOrders
 	owner      *account.User
 	env        environment
+	// givenPath is the PATH that the job was submitted with.
+	givenPath string
 }
 
 func newSetting(node nodeSettings, cluster string, supervisor supervisorOrders, a *api.Assignment, owner *account.User, env []byte) *setting {
 	s := &setting{Assignment: a, spec: a.Job.Spec, node: node, cluster: cluster, supervisor: supervisor, owner: owner, env: parseEnvironment(env)}
+	s.givenPath = s.env["PATH"]
 	s.complete()
 	return s
 }
@@ -84,7 +87,7 @@ func (s *setting) launch(script []byte, terminal *api.TerminalSize) *api.Launch 
 		Program: s.program(s.spec.Args, terminal), Script: script,
 		Shell:       cmp.Or(s.spec.Shell, usableShell(s.owner.Shell)),
 		WalltimeNs:  int64(time.Duration(s.spec.GetResources().GetWalltimeSeconds()) * time.Second),
-		Interactive: s.spec.Interactive,
+		Interactive: s.spec.Interactive, Login: s.spec.Login, GivenPath: s.givenPath,
 	}
 	if !s.spec.Interactive {
 		launch.Output = s.outputPath(outputStream, s.spec.Output)
@@ -109,7 +112,7 @@ func (s *setting) note() *api.PartNote {
 		Job: &api.Job{Number: s.Job.Number, Index: s.Job.Index, Spec: &api.JobSpec{
 			Name: spec.Name, Queue: spec.Queue, Account: spec.Account, User: spec.User, Group: spec.Group,
 			SystemAccount: spec.SystemAccount, SubmitHost: spec.SubmitHost, Umask: spec.Umask, StageOut: s.staging(spec.StageOut),
-			Error: spec.Error, JoinToError: spec.JoinToError,
+			Error: spec.Error, JoinToError: spec.JoinToError, DottedIndex: spec.DottedIndex,
 		}},
 		EpilogueDue: s.node.epilogue,
 		Tenancy:     &api.Tenancy{Part: s.Part, Rank: s.Rank, Attempt: s.Job.Run.GetAttempt()},

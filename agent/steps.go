@@ -41,6 +41,12 @@ func (a *agent) perform(ctx context.Context, s step) stepResult {
 // submit host may be a system account's here, so this node's own uid decides.
 func identify(spec *api.JobSpec) (*account.User, error) {
 	user, err := account.ByName(spec.User)
+	// The agent's own user is at home where their other programs are, whatever the account says.
+	if home := os.Getenv("HOME"); err == nil && int(user.UID) == os.Geteuid() && home != "" {
+		own := *user
+		own.Home = home
+		user = &own
+	}
 	switch {
 	case err != nil:
 		return nil, err

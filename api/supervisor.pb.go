@@ -438,7 +438,9 @@ type Launch struct {
 	// The script is the task named "script", and has no output files.
 	Interactive bool `protobuf:"varint,7,opt,name=interactive" json:"interactive,omitempty"`
 	// A login of shell comes first, and executes the script or command.
-	Login         bool `protobuf:"varint,20,opt,name=login" json:"login,omitempty"`
+	Login bool `protobuf:"varint,20,opt,name=login" json:"login,omitempty"`
+	// The PATH that the job was submitted with, if any. It is put back in front if the profile drops it.
+	GivenPath     string `protobuf:"bytes,21,opt,name=given_path,json=givenPath" json:"given_path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -527,6 +529,13 @@ func (x *Launch) GetLogin() bool {
 		return x.Login
 	}
 	return false
+}
+
+func (x *Launch) GetGivenPath() string {
+	if x != nil {
+		return x.GivenPath
+	}
+	return ""
 }
 
 // PartState is all that the supervisor knows of a part. A newer one replaces an older one.
@@ -1886,7 +1895,7 @@ const file_supervisor_proto_rawDesc = "" +
 	"\n" +
 	"OutputPath\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12!\n" +
-	"\fdefault_name\x18\x02 \x01(\tR\vdefaultName\"\x99\x02\n" +
+	"\fdefault_name\x18\x02 \x01(\tR\vdefaultName\"\xb8\x02\n" +
 	"\x06Launch\x12,\n" +
 	"\aprogram\x18\x01 \x01(\v2\x12.batchd.v1.ProgramR\aprogram\x12\x16\n" +
 	"\x06script\x18\x02 \x01(\fR\x06script\x12\x14\n" +
@@ -1896,7 +1905,9 @@ const file_supervisor_proto_rawDesc = "" +
 	"\vwalltime_ns\x18\x06 \x01(\x03R\n" +
 	"walltimeNs\x12 \n" +
 	"\vinteractive\x18\a \x01(\bR\vinteractive\x12\x14\n" +
-	"\x05login\x18\x14 \x01(\bR\x05login\"\xc8\x01\n" +
+	"\x05login\x18\x14 \x01(\bR\x05login\x12\x1d\n" +
+	"\n" +
+	"given_path\x18\x15 \x01(\tR\tgivenPath\"\xc8\x01\n" +
 	"\tPartState\x12)\n" +
 	"\x06report\x18\x01 \x01(\v2\x11.batchd.v1.ReportR\x06report\x12\x12\n" +
 	"\x04note\x18\x02 \x01(\fR\x04note\x12\x1a\n" +

@@ -28,6 +28,11 @@ type screen struct {
 
 func openScreen(t *testing.T, c *rig.Cluster, user rig.Client, args ...string) *screen {
 	t.Helper()
+	return openScreenOf(t, c, user, "batchd", args...)
+}
+
+func openScreenOf(t *testing.T, c *rig.Cluster, user rig.Client, program string, args ...string) *screen {
+	t.Helper()
 	blocking, tty, err := pty.Open()
 	want(t, "error", err, nil)
 	defer blocking.Close()
@@ -52,7 +57,7 @@ func openScreen(t *testing.T, c *rig.Cluster, user rig.Client, args ...string) *
 			t.Logf("the screen shows:\n%s", s.text())
 		}
 	})
-	s.client = user.Env("TERM=vt220", "SHELL=/bin/sh").Command(t.Context(), "batchd", args...)
+	s.client = user.Env("TERM=vt220", "SHELL=/bin/sh").Command(t.Context(), program, args...)
 	s.client.Stdin, s.client.Stdout, s.client.Stderr = tty, tty, tty
 	s.client.SysProcAttr.Setsid, s.client.SysProcAttr.Setctty = true, true
 	begin(t, s.client)

@@ -131,3 +131,13 @@ func (r *Request) absolute(name string) string {
 	}
 	return path.Join(r.from.Dir, name)
 }
+
+// RecordOrigin gives the job the PBS_O_ variables that hold the submitter's values, which a job that inherits nothing could not know.
+func (r *Request) RecordOrigin() {
+	for _, variable := range r.from.Env {
+		switch name, _, _ := strings.Cut(variable, "="); name {
+		case "HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ":
+			r.variables = append(r.variables, "PBS_O_"+variable)
+		}
+	}
+}

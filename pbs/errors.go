@@ -10,13 +10,16 @@ const (
 	ErrInvalidRequest   Errno = 15004
 	ErrUnauthorized     Errno = 15007
 	ErrSystem           Errno = 15012
+	ErrUnknownSignal    Errno = 15015
 	ErrBadValue         Errno = 15016
 	ErrBadState         Errno = 15018
 	ErrUnknownQueue     Errno = 15020
 	ErrQueueDisabled    Errno = 15023
+	ErrUnsupported      Errno = 15031
 	ErrResourceLimits   Errno = 15038
 	ErrNoResources      Errno = 15046
 	ErrQueueFull        Errno = 15048
+	ErrBadDependency    Errno = 15056
 	ErrUnknownNode      Errno = 15064
 	ErrUserQueueFull    Errno = 15076
 	// ErrFinished is PBS Pro's.
@@ -37,6 +40,12 @@ func (e Errno) Error() string {
 		return "Invalid request"
 	case ErrUnauthorized:
 		return "Unauthorized Request"
+	case ErrUnknownSignal:
+		return "Unknown/illegal signal name"
+	case ErrUnsupported:
+		return "No support for requested service"
+	case ErrBadDependency:
+		return "Invalid Job Dependency"
 	case ErrBadValue:
 		return "Illegal attribute or resource value for"
 	case ErrBadState:

@@ -160,8 +160,8 @@ func TestHeaderSpellings(t *testing.T) {
 		},
 		"project": {{header: "-P project", spec: `project:"project"`}},
 		"Pro array": {
-			{header: "-J 10001-12200%190", spec: `array:{ranges:{first:10001 last:12200 step:1} limit:190}`},
-			{header: "-J 0-20:5", spec: `array:{ranges:{last:20 step:5}}`},
+			{header: "-J 10001-12200%190", spec: `array:{ranges:{first:10001 last:12200 step:1} limit:190} dotted_index:true`},
+			{header: "-J 0-20:5", spec: `array:{ranges:{last:20 step:5}} dotted_index:true`},
 			{header: "-J 0-10000000", fails: "more than the limit"},
 		},
 		"Torque array": {
@@ -169,7 +169,7 @@ func TestHeaderSpellings(t *testing.T) {
 			{header: "-t 40", spec: `array:{ranges:{first:40 last:40 step:1}}`},
 		},
 		"index in a path": {
-			{header: "-o run.^array_index^.log -J 0", spec: `output:"run.^array_index^.log" array:{ranges:{step:1}}`},
+			{header: "-o run.^array_index^.log -J 0", spec: `output:"run.^array_index^.log" array:{ranges:{step:1}} dotted_index:true`},
 			{header: "-o /dev/null -e logs -t 0", spec: `output:"/dev/null" error:"logs/" array:{ranges:{step:1}}`},
 		},
 		"host, variables and quotes in a path": {

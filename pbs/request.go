@@ -180,6 +180,7 @@ func (r *Request) applyOption(o Option, l *layer) (err error) {
 		return r.setStreams(o)
 	case 't', 'J':
 		spec.Array, err = api.ParseArray(o.Value)
+		spec.DottedIndex = o.Flag == 'J'
 	case 'n':
 		r.resources.exclusive = true
 	case 'l':
@@ -305,11 +306,20 @@ func splitArguments(text string) ([]string, error) {
 	return args, err
 }
 
-// setBegin reads [[[[CC]YY]MM]DD]hhmm[.SS]. A time or a day of the month that has passed means the next one.
 func (r *Request) setBegin(o Option) error {
+	t, passed, err := parseBegin(o.Value, r.from.Now)
+	if err != nil {
+		return err
+	} else if passed {
+		r.Warnings.add(o.Origin, "%v is %s, which has passed: the job may start at once", o, t.Format(time.DateTime))
+	}
+	return r.SetBegin(t)
+}
+
+// parseBegin reads [[[[CC]YY]MM]DD]hhmm[.SS]. A time or a day of the month that has passed means the next one.
+func parseBegin(text string, now time.Time) (t time.Time, passed bool, err error) {
 	const layout = "200601021504.05"
-	now := r.from.Now
-	digits, seconds, hasSeconds := strings.Cut(o.Value, ".")
+	digits, seconds, hasSeconds := strings.Cut(text, ".")
 	if !hasSeconds {
 		seconds = "00"
 	}
@@ -325,16 +335,11 @@ func (r *Request) setBegin(o Option) error {
 	}
 	for _, base := range bases {
 		t, err := time.ParseInLocation(layout, base.Format(layout)[:omitted]+digits+"."+seconds, now.Location())
-		passed := t.Before(now.Truncate(time.Minute))
-		if err != nil || passed && len(bases) > 1 {
-			continue
+		if passed = t.Before(now.Truncate(time.Minute)); err == nil && (!passed || len(bases) == 1) {
+			return t, passed, nil
 		}
-		if passed {
-			r.Warnings.add(o.Origin, "%v is %s, which has passed: the job may start at once", o, t.Format(time.DateTime))
-		}
-		return r.SetBegin(t)
 	}
-	return errors.New("write the time as [[[[CC]YY]MM]DD]hhmm[.SS]")
+	return t, false, errors.New("write the time as [[[[CC]YY]MM]DD]hhmm[.SS]")
 }
 
 // SetBegin sets the earliest start.

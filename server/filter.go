@@ -14,6 +14,8 @@ import (
 type filter struct {
 	*api.JobFilter
 	targets []*api.Target
+	// recent, unless nil, has the finished jobs and members to list from the history.
+	recent map[api.JobID]*api.Job
 }
 
 func parseFilter(asked *api.JobFilter) (filter, error) {
@@ -84,12 +86,12 @@ func memberIndices(array *api.Job, ranges []*api.IndexRange) iter.Seq[uint32] {
 func (r records) list(f filter, members, finished bool, visit func(*api.Job) error) error {
 	whole := func(job *api.Job) error {
 		if job.Array != nil && members && f.matches(job) {
-			return r.eachMember(job, nil, finished, visit)
+			return r.eachMember(job, nil, f.recent, finished, visit)
 		}
 		return visit(job)
 	}
 	if len(f.targets) == 0 {
-		return r.each(finished, whole)
+		return r.eachWith(f.recent, finished, whole)
 	}
 	for rest := f.targets; len(rest) > 0; {
 		var job *api.Job
@@ -113,7 +115,7 @@ func (r records) list(f filter, members, finished bool, visit func(*api.Job) err
 		if api.CountIndices(ranges) > 2*api.MaxArrayMembers {
 			return errManyTimesOver
 		}
-		if err := r.eachMember(job, union(ranges), finished, visit); err != nil {
+		if err := r.eachMember(job, union(ranges), nil, finished, visit); err != nil {
 			return err
 		}
 	}
@@ -138,12 +140,12 @@ func union(ranges []*api.IndexRange) (merged []*api.IndexRange) {
 	return merged
 }
 
-// eachMember passes on an array's members in order. Those in the history come only with finished.
-func (r records) eachMember(array *api.Job, ranges []*api.IndexRange, finished bool, visit func(*api.Job) error) (err error) {
+// eachMember passes on an array's members in order. Those in the history come only with finished, and then from recent if it is not nil.
+func (r records) eachMember(array *api.Job, ranges []*api.IndexRange, recent map[api.JobID]*api.Job, finished bool, visit func(*api.Job) error) (err error) {
 	for index := range memberIndices(array, ranges) {
 		id := api.JobID{Number: array.Number, Index: int64(index)}
-		member := cmp.Or(r.view.Record(id), fsm.Member(array, index))
-		if member == nil && finished {
+		member := cmp.Or(r.view.Record(id), fsm.Member(array, index), recent[id])
+		if member == nil && finished && recent == nil {
 			if member, err = r.job(id); err != nil {
 				return err
 			}
@@ -159,12 +161,23 @@ func (r records) eachMember(array *api.Job, ranges []*api.IndexRange, finished b
 
 // each passes on jobs and arrays in order: the unfinished ones, or all.
 func (r records) each(finished bool, visit func(*api.Job) error) error {
-	if finished {
+	return r.eachWith(nil, finished, visit)
+}
+
+// eachWith is each, with recent in place of the history if it is not nil.
+func (r records) eachWith(recent map[api.JobID]*api.Job, finished bool, visit func(*api.Job) error) error {
+	if finished && recent == nil {
 		if err := r.complete(); err != nil {
 			return err
 		}
 	}
-	past := pastJobs{records: r, done: !finished}
+	past := pastJobs{records: r, done: !finished, whole: recent != nil}
+	for id, job := range recent {
+		if !id.IsMember() {
+			past.page = append(past.page, job)
+		}
+	}
+	slices.SortFunc(past.page, func(a, b *api.Job) int { return cmp.Compare(a.Number, b.Number) })
 	for job := range r.view.Jobs() {
 		if err := past.visitUpTo(job.Number, visit); err != nil {
 			return err
@@ -184,11 +197,13 @@ type pastJobs struct {
 	page  []*api.Job
 	after uint64
 	done  bool
+	// whole means that page is all there is.
+	whole bool
 }
 
 // visitUpTo passes on the jobs before a number, and skips that number, whose record in the state is the newer.
 func (p *pastJobs) visitUpTo(number uint64, visit func(*api.Job) error) (err error) {
-	for !p.done {
+	for !p.done && (!p.whole || len(p.page) > 0) {
 		if len(p.page) == 0 {
 			if p.page, err = p.history.Jobs(p.after); err != nil {
 				return storeError(err)

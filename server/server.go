@@ -8,6 +8,7 @@ import (
 	"errors"
 	"log/slog"
 	"path/filepath"
+	"runtime"
 	"sync/atomic"
 
 	"connectrpc.com/connect/v2"
@@ -48,6 +49,7 @@ type server struct {
 	// noRoom says that this server's disk is full, if it is.
 	noRoom     note
 	heardAgent atomic.Bool
+	listings   pacer
 }
 
 // Run is the server. When ctx ends it hands over leadership and returns nil.
@@ -58,7 +60,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer daemon.Close()
-	s := &server{config: config, daemon: daemon, log: config.Log, archiveDue: newSignal()}
+	s := &server{config: config, daemon: daemon, log: config.Log, archiveDue: newSignal(), listings: pacer{cores: runtime.GOMAXPROCS(0)}}
 	s.replica = newReplica(s.carryOut, config.SnapshotBytes)
 
 	if s.raft, err = openStores(daemon); err != nil {

@@ -4,14 +4,10 @@ import (
 	"context"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/fsm"
 	"github.com/batchd/batchd/sched"
 )
-
-const jobPageBytes = 128 << 10
 
 // presenter shows jobs to one user.
 type presenter struct {
@@ -91,48 +87,4 @@ func (b batchService) GetSite(ctx context.Context, _ *api.GetSiteRequest) (*api.
 		return nil, err
 	}
 	return siteOf(view), nil
-}
-
-// pageWriter sends jobs in pages of bounded size.
-type pageWriter struct {
-	send  func(*api.JobPage) error
-	site  *api.Site
-	jobs  []*api.Job
-	bytes int
-}
-
-func (w *pageWriter) add(job *api.Job) error {
-	if w.jobs, w.bytes = append(w.jobs, job), w.bytes+proto.Size(job); w.bytes < jobPageBytes {
-		return nil
-	}
-	return w.flush()
-}
-
-func (w *pageWriter) flush() error {
-	page := &api.JobPage{Jobs: w.jobs, Site: w.site}
-	w.jobs, w.bytes = nil, 0
-	return w.send(page)
-}
-
-func (b batchService) ListJobs(ctx context.Context, request *api.ListJobsRequest, stream api.BatchListJobsServerStream) error {
-	t, u, view, err := b.reader(ctx)
-	if err != nil {
-		return err
-	}
-	f, err := parseFilter(request.Filter)
-	if err != nil {
-		return err
-	}
-	r, show, out := records{view, b.history}, t.presenter(u, view), pageWriter{send: stream.Send, site: siteOf(view)}
-	finished := request.All || f.wantsFinished() || len(f.targets) > 0
-	row := func(job *api.Job) error {
-		if !f.matches(job) {
-			return ctx.Err()
-		}
-		return out.add(show.row(job))
-	}
-	if err := r.list(f, request.Members, finished, row); err != nil {
-		return err
-	}
-	return out.flush()
 }

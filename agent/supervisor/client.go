@@ -67,7 +67,7 @@ func (c *Client) Warnings() []string { return c.greeting.Warnings }
 // PID is the supervisor's process ID.
 func (c *Client) PID() int { return int(c.greeting.Pid) }
 
-// BinDir holds batchd and batchd-rsh, which every user can run.
+// BinDir holds batchd, batchd-rsh and pbsdsh, which every user can run.
 func (c *Client) BinDir() string { return filepath.Join(c.greeting.Scratch, binDir) }
 
 // File is the path of one of PartSpec.Files. It is known before the part is

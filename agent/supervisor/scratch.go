@@ -101,7 +101,7 @@ func linkBinary(dir string) error {
 	} else if os.Link(binary, link) != nil || !allCanRun(link) {
 		err = copyBinary(link)
 	}
-	return errors.Join(err, os.Symlink("batchd", filepath.Join(dir, "batchd-rsh")))
+	return errors.Join(err, os.Symlink("batchd", filepath.Join(dir, "batchd-rsh")), os.Symlink("batchd", filepath.Join(dir, "pbsdsh")))
 }
 
 func allCanRun(path string) bool {

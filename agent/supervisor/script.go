@@ -73,6 +73,12 @@ func (p *part) acceptLaunch(launch *api.Launch) error {
 		}
 		s.args = slices.Concat(interpreter(launch.Script, launch.Shell), []string{path}, s.args)
 	}
+	if launch.Login {
+		var err error
+		if s.args, err = p.throughLogin(launch, s.args); err != nil {
+			return err
+		}
+	}
 	if !launch.Interactive {
 		s.streams = []stream{{OutputPath: cmp.Or(launch.Output, &api.OutputPath{Path: os.DevNull})}}
 		if launch.Error != nil {

@@ -105,6 +105,15 @@ func FormatDuration(d time.Duration) string {
 	return text
 }
 
+// AppendClock appends HH:MM:SS, with as many digits of hours as it takes.
+func AppendClock(to []byte, seconds int64) []byte {
+	if seconds < 10*3600 {
+		to = append(to, '0')
+	}
+	minute, second := byte(seconds/60%60), byte(seconds%60)
+	return append(strconv.AppendInt(to, seconds/3600, 10), ':', '0'+minute/10, '0'+minute%10, ':', '0'+second/10, '0'+second%10)
+}
+
 // ParseTime reads RFC 3339, 2027-03-01 18:00, 2027-03-01, 18:00, +2h, -2h or now.
 // A time with no zone is in that of now. A time of day that has passed means tomorrow's.
 func ParseTime(text string, now time.Time) (time.Time, error) {

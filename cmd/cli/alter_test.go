@@ -42,7 +42,7 @@ func TestAlterKeepsAChangeMadeInBetween(t *testing.T) {
 	connecthttp.Mount(mux, service)
 	web := httptest.NewServer(mux)
 	defer web.Close()
-	c := &client.Client{BatchClient: api.NewBatchClient(client.Over(web.Client().Transport, web.URL)), Patience: patience}
+	c := &client.Client{BatchClient: api.NewBatchClient(client.Over(web.Client().Transport, web.URL)), Patience: client.DefaultPatience}
 
 	al := &alteration{}
 	if err := fallibleEdit(&al.requestFlags, parseWalltime, setWalltime)("+1m"); err != nil {

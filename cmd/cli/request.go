@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"syscall"
 
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/cmd/steps"
@@ -29,10 +28,7 @@ func newDraft(checkPaths bool) (*steps.Draft, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The umask is read by setting it. Meanwhile it is the strictest, for the sake of other goroutines' files.
-	umask := syscall.Umask(0o077)
-	syscall.Umask(umask)
-	d := steps.NewDraft(&api.JobSpec{Dir: from.Dir, SubmitDir: from.Dir, Umask: new(uint32(umask))}, from)
+	d := steps.NewDraft(&api.JobSpec{Dir: from.Dir, SubmitDir: from.Dir}, from)
 	d.ExportAll = true
 	return d, nil
 }

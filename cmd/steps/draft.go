@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/batchd/batchd/api"
@@ -39,8 +40,12 @@ type Draft struct {
 	script []byte
 }
 
-// NewDraft starts a job from a command's defaults.
+// NewDraft starts a job from a command's defaults, with this process's umask.
 func NewDraft(defaults *api.JobSpec, from pbs.Submitter) *Draft {
+	// The umask is read by setting it. Meanwhile it is the strictest, for the sake of other goroutines' files.
+	umask := syscall.Umask(0o077)
+	syscall.Umask(umask)
+	defaults.Umask = new(uint32(umask))
 	return &Draft{Request: pbs.NewRequest(defaults, from), from: from}
 }
 
@@ -48,6 +53,9 @@ func NewDraft(defaults *api.JobSpec, from pbs.Submitter) *Draft {
 func (d *Draft) SetCommand(args []string) {
 	d.Spec.Name, d.Spec.Args = pbs.JobName(filepath.Base(args[0])), args
 }
+
+// ReplaceScript makes the job run a command, and keeps what the script's directives said.
+func (d *Draft) ReplaceScript(args []string) { d.script, d.Spec.Args = nil, args }
 
 // SetScript makes the job run a script, and applies the directives that start with prefix.
 func (d *Draft) SetScript(name string, data []byte, prefix string) error {

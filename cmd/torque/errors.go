@@ -8,6 +8,7 @@ import (
 
 	"connectrpc.com/connect/v2"
 
+	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/client"
 	"github.com/batchd/batchd/cmd/steps"
 	"github.com/batchd/batchd/pbs"
@@ -44,15 +45,23 @@ func IsOutage(err error) bool {
 // notFound is what it means if the thing that was named does not exist.
 func Refusal(err error, notFound pbs.Errno) error {
 	answer, ok := errors.AsType[*connect.Error](err)
-	if !ok {
+	if !ok || !answer.IsRemote() {
 		return err
 	}
 	return fmt.Errorf("%w MSG=%s", errnoOf(answer, notFound), answer.Message())
 }
 
 func errnoOf(answer *connect.Error, notFound pbs.Errno) pbs.Errno {
+	switch api.CauseOf(answer) {
+	case api.Cause_CAUSE_UNKNOWN_QUEUE:
+		return pbs.ErrUnknownQueue
+	case api.Cause_CAUSE_QUEUE_DISABLED:
+		return pbs.ErrQueueDisabled
+	case api.Cause_CAUSE_QUEUE_FULL:
+		return pbs.ErrQueueFull
+	}
 	switch answer.Code() {
-	case connect.CodeNotFound:
+	case connect.CodeNotFound, connect.CodeDataLoss:
 		return notFound
 	case connect.CodePermissionDenied, connect.CodeUnauthenticated:
 		return pbs.ErrUnauthorized

@@ -2,6 +2,8 @@ package torque
 
 import (
 	"strings"
+
+	"github.com/batchd/batchd/pbs"
 )
 
 // Options are the letters that a command line gave, each with its last value.
@@ -19,12 +21,29 @@ func (o Options) Has(letters string) bool {
 
 // Options reads the command line as GNU getopt does. In letters, a colon follows each that takes a value.
 func (c *Call) Options(letters string) (options Options, operands []string, err error) {
-	return parseOptions(c.Args, letters, false)
+	list, operands, err := optionList(c.Args, letters, false)
+	return lastOfEach(list), operands, err
 }
 
-// parseOptions leaves, with inOrder, all from the first operand on unread.
-func parseOptions(args []string, letters string, inOrder bool) (options Options, operands []string, err error) {
-	options = Options{}
+func lastOfEach(list []pbs.Option) Options {
+	options := Options{}
+	for _, o := range list {
+		options[o.Flag] = o.Value
+	}
+	return options
+}
+
+// ignore warns of each of the letters that was given.
+func (c *Call) ignore(options Options, letters, why string) {
+	for _, letter := range letters {
+		if options.Has(string(letter)) {
+			c.Notef("warning: -%c is ignored: %s", letter, why)
+		}
+	}
+}
+
+// optionList leaves, with inOrder, all from the first operand on unread.
+func optionList(args []string, letters string, inOrder bool) (list []pbs.Option, operands []string, err error) {
 	for len(args) > 0 {
 		word := args[0]
 		if args = args[1:]; word == "--" {
@@ -37,21 +56,22 @@ func parseOptions(args []string, letters string, inOrder bool) (options Options,
 			continue
 		}
 		for rest := word[1:]; rest != ""; {
-			letter := rest[0]
-			at := strings.IndexByte(letters, letter)
+			o := pbs.Option{Flag: rest[0]}
+			at := strings.IndexByte(letters, o.Flag)
 			switch rest = rest[1:]; {
-			case at < 0 || letter == ':':
+			case at < 0 || o.Flag == ':':
 				return nil, nil, Usagef("%q is not an option", word)
 			case !strings.HasPrefix(letters[at+1:], ":"):
-				options[letter] = ""
 			case rest != "":
-				options[letter], rest = rest, ""
-			case len(args) == 0:
-				return nil, nil, Usagef("-%c needs a value", letter)
+				o.Value, rest = rest, ""
+			// An empty range, as from a variable that is not set, must not come to mean the whole array.
+			case len(args) == 0, o.Flag == 't' && args[0] == "":
+				return nil, nil, Usagef("-%c needs a value", o.Flag)
 			default:
-				options[letter], args = args[0], args[1:]
+				o.Value, args = args[0], args[1:]
 			}
+			list = append(list, o)
 		}
 	}
-	return options, append(operands, args...), nil
+	return list, append(operands, args...), nil
 }

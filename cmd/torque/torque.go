@@ -9,17 +9,33 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/client"
 	"github.com/batchd/batchd/api/units"
+	"github.com/batchd/batchd/cmd/console"
 	"github.com/batchd/batchd/cmd/steps"
+	"github.com/batchd/batchd/pbs"
 )
 
 // Commands are Torque's commands.
 func Commands() []Command {
 	return []Command{
 		{"qsub", qsubUsage, qsub},
+		{"qstat", qstatUsage, qstat},
+		{"qselect", qselectUsage, qselect},
+		{"qdel", "[-t range] {job... | all}", qdel},
+		{"qhold", "[-h holds] [-t range] job...", qhold},
+		{"qrls", "[-h holds] [-t range] job...", qrls},
+		{"qalter", qalterUsage, qalter},
+		{"qmove", "queue job...", qmove},
+		{"qrerun", "job...", qrerun},
+		{"qrun", "[-H host[+host...]] [-a] job...", qrun},
+		{"qsig", "[-s signal] job...", qsig},
+		{"tracejob", "[-v] job...", tracejob},
+		{"pbsnodes", pbsnodesUsage, pbsnodes},
+		{"pbsdsh", pbsdshUsage, pbsdsh},
 		{"qmgr", qmgrUsage, runQmgr},
 		queueSwitch("qenable", "enabled", "True"), queueSwitch("qdisable", "enabled", "False"),
 		queueSwitch("qstart", "started", "True"), queueSwitch("qstop", "started", "False"),
@@ -35,7 +51,11 @@ type Command struct {
 	Run func(ctx context.Context, c *Call) error
 }
 
-const outputBuffer = 64 << 10
+const (
+	outputBuffer = 64 << 10
+	// restartWait is how long a daemon that has no socket is awaited, since a script may take any failure for a job's end.
+	restartWait = 5 * time.Second
+)
 
 // Call is one run of a command.
 type Call struct {
@@ -48,6 +68,8 @@ type Call struct {
 	status int
 	client *client.Client
 	site   *api.Site
+	// environments are those of the page that EachJob is passing on, by hash.
+	environments map[string][]byte
 }
 
 // Main runs a command line and gives its exit status.
@@ -73,7 +95,7 @@ func printUsage(_ context.Context, c *Call) error {
 // printVersion shows the dialect, since programs choose their commands by it.
 func printVersion(ctx context.Context, c *Call) error {
 	label := "Version: "
-	if _, err := c.Client(); err == nil {
+	if _, err := client.Dial(os.Getenv("BATCHD_SOCKET")); err == nil {
 		site, err := c.Site(ctx)
 		if err != nil {
 			return err
@@ -82,7 +104,7 @@ func printVersion(ctx context.Context, c *Call) error {
 			label = "pbs_version = PBSPro_"
 		}
 	}
-	_, err := fmt.Fprintln(c.Out, label+"batchd-"+api.Version())
+	_, err := fmt.Fprintln(c.Out, label+pbs.Version())
 	return err
 }
 
@@ -97,7 +119,7 @@ func (c *Call) Client() (_ *client.Client, err error) {
 			return nil, Usagef("BATCHD_TIMEOUT: %w", err)
 		}
 	}
-	if c.client, err = client.Dial(os.Getenv("BATCHD_SOCKET")); err != nil {
+	if c.client, err = console.DialInJob(os.Getenv("BATCHD_SOCKET"), min(patience, restartWait)); err != nil {
 		return nil, unreachable{err}
 	}
 	c.client.Patience = patience
@@ -130,7 +152,10 @@ func (c *Call) EachJob(ctx context.Context, request *api.ListJobsRequest, each f
 		return err
 	}
 	return daemon.EachPage(ctx, request, func(page *api.JobPage) error {
-		c.site = page.Site
+		c.site, c.environments = page.Site, make(map[string][]byte, len(page.Environments))
+		for _, blob := range page.Environments {
+			c.environments[string(blob.Hash)] = blob.Data
+		}
 		for _, job := range page.Jobs {
 			if err := each(job); err != nil {
 				return err
