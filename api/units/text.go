@@ -29,3 +29,14 @@ func Escape(text, kept string) string {
 	}
 	return out.String()
 }
+
+// QuoteWords writes words as a shell would read them.
+func QuoteWords(words []string) string {
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		if quoted[i] = word; word == "" || strings.ContainsAny(word, " \t\n'\"\\$`;&|<>()*?!#[]{}~") {
+			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(quoted, " ")
+}

@@ -11,7 +11,7 @@ import (
 )
 
 func adminCommands(a *app) []*cobra.Command {
-	return []*cobra.Command{nodesCommand(a), nodeCommand(a), queuesCommand(a), sharesCommand(a), reserveCommand(a), configCommand(a), simulateCommand(a), clusterCommand(a), tokenCommand(a), linksCommand(a), versionCommand()}
+	return []*cobra.Command{nodesCommand(a), nodeCommand(a), queuesCommand(a), sharesCommand(a), reserveCommand(a), configCommand(a), importCommand(), simulateCommand(a), clusterCommand(a), tokenCommand(a), linksCommand(a), versionCommand()}
 }
 
 func versionCommand() *cobra.Command {

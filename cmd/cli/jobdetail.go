@@ -121,7 +121,7 @@ func (s *sheet) conditions(job *api.Job) {
 
 func (s *sheet) files(job *api.Job) {
 	spec := job.GetSpec()
-	s.line("Arguments", quoteWords(spec.GetArgs()))
+	s.line("Arguments", units.QuoteWords(spec.GetArgs()))
 	s.line("Shell", spec.GetShell())
 	s.line("Directory", cmp.Or(spec.GetDir(), "the owner's home"))
 	s.line("Output", cmp.Or(locationText(job.GetRun().GetOutput()), spec.GetOutput()))
@@ -132,17 +132,6 @@ func (s *sheet) files(job *api.Job) {
 	for _, file := range spec.GetStageOut() {
 		s.line("Stage out", file.NodePath+" to "+joinSet(":", file.Host, file.HostPath))
 	}
-}
-
-// quoteWords shows where each word begins and ends.
-func quoteWords(words []string) string {
-	quoted := make([]string, len(words))
-	for i, word := range words {
-		if quoted[i] = word; word == "" || strings.ContainsAny(word, " \t\n'\"\\$`;&|<>()*?") {
-			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(quoted, " ")
 }
 
 func locationText(at *api.Location) string {

@@ -80,7 +80,7 @@ func (o *statusOptions) showContents(ctx context.Context, a *app, ids []string) 
 			text.WriteString(variable + "\n")
 		}
 	} else if text.Len() == 0 {
-		text.WriteString(quoteWords(response.Job.GetSpec().GetArgs()) + "\n")
+		text.WriteString(units.QuoteWords(response.Job.GetSpec().GetArgs()) + "\n")
 	}
 	return printFile(os.Stdout, text.String())
 }

@@ -2,6 +2,7 @@ package torque
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -69,7 +70,7 @@ func (s settings) plan(requests []request, abort bool) (*change, error) {
 		if c.Editor = editor; !c.apply(requests, abort) {
 			continue
 		}
-		if err := editor.Finish(); err != nil {
+		if err := errors.Join(editor.Finish(), editor.FinishNodes()); err != nil {
 			return c, err
 		}
 		p, warnings, origin, _, err := file.Check()

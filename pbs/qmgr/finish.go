@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// Finish settles what depends on several commands, and writes the nodes into the file.
+// Finish settles what depends on several commands. The nodes reach the file with FinishNodes.
 func (e *Editor) Finish() error {
 	err := e.finishDefault()
 	for _, name := range e.file.Names("queue") {
@@ -18,7 +18,7 @@ func (e *Editor) Finish() error {
 			}
 		}
 	}
-	return errors.Join(err, e.FinishNodes())
+	return err
 }
 
 // finishDefault keeps the default queue what it was when more are created. The queue of an
@@ -41,7 +41,7 @@ func (e *Editor) finishRoute(name string, said map[string]statement) error {
 	path := []string{"queue", name, "route"}
 	kind, typed := said["queue_type"]
 	route, origin := e.file.Get(path...), cmp.Or(said["route_destinations"].origin, kind.origin)
-	e.at(origin)
+	e.At(origin)
 	if typed && !kind.on && len(route) > 0 {
 		e.note(origin, Unneeded, "queue %s is an execution queue, so it has no route", name)
 		return e.store(path, nil)
@@ -74,7 +74,7 @@ func (e *Editor) finishAccess(name string, said map[string]statement) error {
 		path := []string{"queue", name, kind + "s"}
 		enable, switched := said["acl_"+kind+"_enable"]
 		list, listed := said["acl_"+kind+"s"]
-		e.at(cmp.Or(list.origin, enable.origin))
+		e.At(cmp.Or(list.origin, enable.origin))
 		switch has := e.file.Has(path...); {
 		case has && !enable.on && (switched || e.importing && listed):
 			e.note(e.origin, Unneeded, "acl_%[1]s_enable is not True for queue %[2]s, so it has no list of %[1]ss", kind, name)
@@ -91,7 +91,7 @@ func (e *Editor) finishAccess(name string, said map[string]statement) error {
 	if len(users) == 0 || len(groups) == 0 || origin == 0 {
 		return nil
 	}
-	e.at(origin)
+	e.At(origin)
 	either, told := said["acl_logic_or"]
 	if !told {
 		either = e.said[""]["acl_logic_or"]
@@ -131,6 +131,6 @@ func (e *Editor) finishHosts(name string, said map[string]statement) error {
 	} else if !listed {
 		return nil
 	}
-	e.at(hosts.origin)
+	e.At(hosts.origin)
 	return e.Tie(name, e.nodes.ties[name]...)
 }

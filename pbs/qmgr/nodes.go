@@ -156,14 +156,14 @@ func (e *Editor) assignFeatures(name string, a Assignment) error {
 	features := slices.Clone(e.nodes.listed[name].GetFeatures())
 	switch a.Op {
 	case "+=":
-		features = union(features, a.Values...)
+		features = Union(features, a.Values...)
 	case "-=":
 		if own := without(e.nodes.live[name].GetFacts().GetCapacity().GetFeatures(), features...); len(without(own, a.Values...)) < len(own) {
 			return errors.New("the node's agent declares that feature: start it without that --feature")
 		}
 		features = without(features, a.Values...)
 	default:
-		features = union(nil, a.Values...)
+		features = Union(nil, a.Values...)
 	}
 	if len(features) > api.MaxListedFeatures {
 		return fmt.Errorf("a node has at most %d features", api.MaxListedFeatures)
@@ -224,7 +224,7 @@ func (e *Editor) Tie(queue string, changes ...Assignment) error {
 			}
 		}
 	}
-	for _, name := range union(before, slices.Sorted(maps.Keys(tied))...) {
+	for _, name := range Union(before, slices.Sorted(maps.Keys(tied))...) {
 		op := map[bool]string{true: "+=", false: "-="}[tied[name]]
 		if err := e.assignFeatures(name, Assignment{Op: op, Values: []string{feature}}); err != nil {
 			e.note(e.origin, Unsupported, "node %s: %v", name, err)
@@ -233,5 +233,5 @@ func (e *Editor) Tie(queue string, changes ...Assignment) error {
 	if len(tied) == 0 {
 		return e.store(path, without(e.file.Get(path...), feature))
 	}
-	return e.store(path, union(e.file.Get(path...), feature))
+	return e.store(path, Union(e.file.Get(path...), feature))
 }

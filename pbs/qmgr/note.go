@@ -43,9 +43,14 @@ type Note struct {
 }
 
 // Likely gives ": did you mean NAME?" for the known name that a few edits turn name into, or nothing.
-func Likely(name string, known []string) string {
+func Likely(name string, known []string) string { return within(len(name)/3, name, known) }
+
+// Misspelt is Likely among names that differ little from each other, where only a slip of one letter is a sign.
+func Misspelt(name string, known []string) string { return within(min(len(name)/5, 1), name, known) }
+
+func within(edits int, name string, known []string) string {
 	name = strings.ToLower(fmt.Sprintf("%.60s", name))
-	best, least := "", len(name)/3+1
+	best, least := "", edits+1
 	for _, candidate := range known {
 		if distance := levenshtein.ComputeDistance(name, strings.ToLower(candidate)); distance < least {
 			best, least = candidate, distance

@@ -1,6 +1,7 @@
 package qmgr
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"strings"
@@ -40,7 +41,7 @@ func run(t *testing.T, text, script string) (after, said string) {
 			}
 		}
 	}
-	if err := e.Finish(); err != nil {
+	if err := cmp.Or(e.Finish(), e.FinishNodes()); err != nil {
 		said += "error: " + err.Error() + "\n"
 	}
 	for _, note := range e.Notes {

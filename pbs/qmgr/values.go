@@ -132,7 +132,7 @@ func seconds() codec {
 // features are joined by colons. A count or a ppn among them is no feature, and Maui passes over it too.
 func features() codec {
 	read := func(values []string) ([]string, error) {
-		return union(nil, slices.DeleteFunc(strings.Split(strings.Join(values, ":"), ":"), func(part string) bool {
+		return Union(nil, slices.DeleteFunc(strings.Split(strings.Join(values, ":"), ":"), func(part string) bool {
 			return strings.Trim(part, "0123456789") == "" || strings.HasPrefix(part, "ppn=") || strings.HasPrefix(part, "gpus=")
 		})...), nil
 	}
@@ -151,7 +151,7 @@ func destinations() codec {
 			name, _ := cutHost(value)
 			names = append(names, name)
 		}
-		return union(nil, names...), nil
+		return Union(nil, names...), nil
 	}}
 }
 
@@ -184,7 +184,7 @@ func operators() codec {
 				names = append(names, name)
 			}
 		}
-		return union(nil, names...), nil
+		return Union(nil, names...), nil
 	}}
 }
 
@@ -205,7 +205,7 @@ func accessList(hasHosts bool) codec {
 		if others == "+" || others == "-" && entries == nil {
 			entries = append(entries, others)
 		}
-		return union(nil, entries...), nil
+		return Union(nil, entries...), nil
 	}
 	return codec{isList: true, read: read, write: func(items []string) []string {
 		values := items

@@ -70,8 +70,9 @@ func Values(text string) (values []string) {
 	return slices.DeleteFunc(values, func(value string) bool { return value == "" })
 }
 
-// union adds to a list what it lacks of some more.
-func union(list []string, more ...string) []string {
+// Union adds to a list what it lacks of some more.
+func Union(list []string, more ...string) []string {
+	list = slices.Clip(list)
 	has := make(map[string]bool, len(list))
 	for _, item := range list {
 		has[item] = true
