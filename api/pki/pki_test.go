@@ -55,7 +55,7 @@ func TestDaemonsKnowEachOther(t *testing.T) {
 	token := Token{CAHash: Hash(ours.CaCertificate)}
 	// The CA's certificate is public, so showing it must prove nothing.
 	impostor := enrol(theirs, api.Role_ROLE_SERVER, "head")
-	impostor.certificate.Certificate[1], impostor.roots = ours.CaCertificate, head.roots
+	impostor.certificate.Load().Certificate[1], impostor.roots = ours.CaCertificate, head.roots
 	for name, test := range map[string]struct {
 		caller   *tls.Config
 		called   *Identity
