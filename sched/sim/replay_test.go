@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
@@ -117,13 +118,16 @@ func TestScaleArrivals(t *testing.T) {
 	}
 }
 
+func preempting(mode string) string {
+	return "default_queue = 'low'\n[queue.low]\nqos = 'low'\n[queue.high]\nqos = 'high'\n[qos.high]\npriority = 1000\npreemptor = true\n[qos.low]\npreemptee = '" + mode + "'"
+}
+
 func TestPreemption(t *testing.T) {
 	// Job 2 comes when job 1 has done 300 of its 1000 seconds, and runs for 100.
 	log := logOf(4, made{0, 4, 5000, 1000, 1}, made{300, 4, 100, 100, 2})
 	for mode, waits := range map[string][]float64{"requeue": {400, 0}, "suspend": {100, 0}, "checkpoint": {100, 60}} {
 		t.Run(mode, func(t *testing.T) {
-			text := "default_queue = 'low'\n[queue.low]\nqos = 'low'\n[queue.high]\nqos = 'high'\n[qos.high]\npriority = 1000\npreemptor = true\n[qos.low]\npreemptee = '" + mode + "'"
-			wantWaits(t, run(read(log), text), waits...)
+			wantWaits(t, run(read(log), preempting(mode)), waits...)
 		})
 	}
 }
@@ -251,5 +255,39 @@ func TestHistoryUnderAShorterWalltimeAndMoreNodes(t *testing.T) {
 	result = run(w, "[node.c]\ncpus = 2")
 	if wantWaits(t, result, 0, 0); result.CPUs != 6 {
 		t.Errorf("with a listed node the cluster has %d CPUs, want 6", result.CPUs)
+	}
+}
+
+// busyCluster has jobs of one to four nodes, a fifth of them preemptors, that keep the nodes about nine tenths busy.
+func busyCluster(seed uint64, nodes, jobs int) *Workload {
+	random, w := rand.New(rand.NewPCG(seed, 0)), &Workload{}
+	for i := range nodes {
+		w.Nodes = append(w.Nodes, Node{fmt.Sprint("n", i), &api.Capacity{Cpus: 8}})
+	}
+	arrival := epoch
+	for i := range jobs {
+		run, queue := 1+random.Int64N(3600), [...]string{"high", "low", "low", "low", "low"}[random.IntN(5)]
+		resources := &api.Resources{Chunks: []*api.Chunk{{Count: 1 + random.Uint32N(4), Cpus: 1 + random.Uint32N(8)}}, WalltimeSeconds: (run + 3599) / 3600 * 3600 * random.Int64N(4)}
+		arrival = arrival.Add(time.Duration(random.Int64N(int64(5600 * time.Second / time.Duration(nodes)))))
+		w.Jobs = append(w.Jobs, Job{
+			ID: api.WholeJob(uint64(i + 1)), ArrivalNs: arrival.UnixNano(), Run: time.Duration(run) * time.Second,
+			Spec: &api.JobSpec{Name: "job", User: fmt.Sprint("u", random.IntN(5)), Queue: queue, Resources: resources},
+		})
+	}
+	return w
+}
+
+func TestEveryJobOfABusyClusterRunsAndReplaysAgree(t *testing.T) {
+	for seed := range uint64(4) {
+		for _, mode := range []string{"requeue", "suspend", "checkpoint"} {
+			w := busyCluster(seed, 6, 300)
+			result := run(w, preempting(mode))
+			if result.Jobs != len(w.Jobs) || result.Waits[0] < 0 || result.Utilization > 1 {
+				t.Errorf("seed %d, %s: %d jobs ran, the shortest wait is %v, and these are left: %v", seed, mode, result.Jobs, result.Waits[0], result.Unfinished.List())
+			}
+			if again := run(w, preempting(mode)); again.Figures != result.Figures {
+				t.Errorf("seed %d, %s: the mean wait is %v, and then %v", seed, mode, result.MeanWait, again.MeanWait)
+			}
+		}
 	}
 }
