@@ -17,6 +17,8 @@ type pool struct {
 	// levels groups the nodes that have a free CPU by rank, then free GPUs and CPUs, least
 	// first. The tightest fit keeps whole nodes free and leaves those with GPUs for last.
 	levels []*level
+	// recent has the levels last found, by their CPUs, which spares most nodes the search.
+	recent [32]*level
 }
 
 // ranking puts a node with that much free room before those of a higher rank, however tight they are.
@@ -70,6 +72,10 @@ func (p *pool) refill(nodes bitmap, rank ranking, free func(node int) room) {
 func (p *pool) levelOf(node int) *level {
 	free := p.free[node]
 	rank, gpus := p.rank(node, free), max(free.gpus, 0)
+	recent := &p.recent[free.cpus%int64(len(p.recent))]
+	if l := *recent; l != nil && l.rank == rank && l.most.gpus == gpus && l.most.cpus == free.cpus {
+		return l
+	}
 	at, ok := slices.BinarySearchFunc(p.levels, free.cpus, func(l *level, cpus int64) int {
 		if l.rank != rank {
 			return cmp.Compare(l.rank, rank)
@@ -79,7 +85,8 @@ func (p *pool) levelOf(node int) *level {
 	if !ok {
 		p.levels = slices.Insert(p.levels, at, &level{rank: rank, most: room{cpus: free.cpus, gpus: gpus}, nodes: p.none()})
 	}
-	return p.levels[at]
+	*recent = p.levels[at]
+	return *recent
 }
 
 func (p *pool) setFree(node int, free room) {
