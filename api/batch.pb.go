@@ -1554,7 +1554,7 @@ func (x *LinePage) GetEntries() []*LineEntry {
 
 type ListOpeningsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A job that anyone may think up: user and groups are taken as given.
+	// A job that anyone may think up: user and groups are taken as given, and with no user no access list applies.
 	Spec          *JobSpec `protobuf:"bytes,1,opt,name=spec" json:"spec,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

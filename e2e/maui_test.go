@@ -20,7 +20,7 @@ func maui(t *testing.T, u rig.Client, line string, patterns ...string) {
 func TestMauiShowsJobsAndNodes(t *testing.T) {
 	c, _ := oneNode(t, 4, "--feature", "ib")
 	u := c.User
-	c.Apply("[queue.batch]\n[queue.high]\npriority = 9\nqos = 'q'\n[qos.q]\nlimit.cpus = { soft = 4, hard = 8 }\n")
+	c.Apply("[queue.batch]\nusers = ['" + u.Name + "']\n[queue.high]\npriority = 9\nqos = 'q'\n[qos.q]\nlimit.cpus = { soft = 4, hard = 8 }\n")
 	occupy(c, u, "--cpus", "3", "--walltime", "1h")
 	u.Submit("true", "--cpus", "4", "--walltime", "2h", "--array", "1-3%2")
 	u.Submit("true", "--cpus", "4", "--walltime", "1h", "-q", "high")

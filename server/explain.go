@@ -57,7 +57,7 @@ func (b batchService) ListOpenings(ctx context.Context, request *api.ListOpening
 		return nil, err
 	}
 	spec, err := policy.Resolve(view.Policy, request.Spec)
-	if err == nil {
+	if err == nil && spec.User != "" {
 		err = policy.Identify(view.Policy, spec)
 	}
 	if err != nil {

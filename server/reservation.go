@@ -41,7 +41,9 @@ func (b batchService) ListReservations(ctx context.Context, _ *api.ListReservati
 	}
 	response, now := &api.ListReservationsResponse{TimeZone: view.Policy.TimeZone}, siteTime(view)
 	for _, r := range liveReservations(view, now) {
-		response.Reservations = append(response.Reservations, sched.StatusOf(view, r, now))
+		if status := sched.StatusOf(view, r, now); status.EndNs != 0 {
+			response.Reservations = append(response.Reservations, status)
+		}
 	}
 	return response, nil
 }

@@ -132,12 +132,12 @@ func expectedText(e *api.Explanation, now time.Time) string {
 	switch {
 	case e.ExpectedStartNs == 0:
 		return "unknown"
-	case wait < time.Second && !e.MoreAhead:
+	case wait < time.Second:
 		return "now"
 	case wait >= time.Hour:
 		wait = wait.Round(time.Minute)
 	}
-	return fmt.Sprintf("%s%s (in %s)", textIf(e.MoreAhead, "not before "), windowTime(e.ExpectedStartNs, time.Local), units.FormatDuration(max(wait, 0).Round(time.Second)))
+	return fmt.Sprintf("%s (in %s)", windowTime(e.ExpectedStartNs, time.Local), units.FormatDuration(max(wait, 0).Round(time.Second)))
 }
 
 func requestText(r *api.Resources) string {
