@@ -38,15 +38,15 @@ func (p Page) DiagnosePriority(line Line) {
 		if job.Spec.Boost != 0 {
 			mark = '*'
 		}
-		text := fmt.Sprintf(" %10d%c", int64(entry.Priority), mark)
+		text := fmt.Appendf(nil, " %10d%c", int64(entry.Priority), mark)
 		for _, column := range columns {
 			points := 0.0
 			if i := find(entry.Parts, column.Name); i >= 0 {
 				points = entry.Parts[i].Value * entry.Parts[i].Weight
 			}
-			text += fmt.Sprintf(" %*.1f", width, points)
+			text = fmt.Appendf(text, " %*.1f", width, points)
 		}
-		return text + "\n"
+		return string(text) + "\n"
 	})
 	p.printf("\n* indicates system prio set on job\n\n")
 }
