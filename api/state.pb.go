@@ -760,8 +760,10 @@ func (x *Placement) GetOverdue() bool {
 }
 
 type PlaceOp struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Placements    []*Placement           `protobuf:"bytes,1,rep,name=placements" json:"placements,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Placements []*Placement           `protobuf:"bytes,1,rep,name=placements" json:"placements,omitempty"`
+	// If set, the placements count on their own entry coming right after the one at this index, as for the numbers of its jobs.
+	AfterIndex    uint64 `protobuf:"varint,2,opt,name=after_index,json=afterIndex" json:"after_index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -801,6 +803,13 @@ func (x *PlaceOp) GetPlacements() []*Placement {
 		return x.Placements
 	}
 	return nil
+}
+
+func (x *PlaceOp) GetAfterIndex() uint64 {
+	if x != nil {
+		return x.AfterIndex
+	}
+	return 0
 }
 
 // PreemptOp claims room for a job and evicts the jobs in it, all or none.
@@ -2252,11 +2261,13 @@ const file_state_proto_rawDesc = "" +
 	"\x03job\x18\x01 \x01(\v2\x11.batchd.v1.JobRefR\x03job\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\rR\brevision\x12%\n" +
 	"\x05parts\x18\x03 \x03(\v2\x0f.batchd.v1.PartR\x05parts\x12\x18\n" +
-	"\aoverdue\x18\x04 \x01(\bR\aoverdue\"?\n" +
+	"\aoverdue\x18\x04 \x01(\bR\aoverdue\"`\n" +
 	"\aPlaceOp\x124\n" +
 	"\n" +
 	"placements\x18\x01 \x03(\v2\x14.batchd.v1.PlacementR\n" +
-	"placements\"d\n" +
+	"placements\x12\x1f\n" +
+	"\vafter_index\x18\x02 \x01(\x04R\n" +
+	"afterIndex\"d\n" +
 	"\tPreemptOp\x12*\n" +
 	"\x05claim\x18\x01 \x01(\v2\x14.batchd.v1.PlacementR\x05claim\x12+\n" +
 	"\avictims\x18\x02 \x03(\v2\x11.batchd.v1.VictimR\avictims\"\xb3\x01\n" +

@@ -49,6 +49,8 @@ type Effects struct {
 type Machine struct {
 	state   View
 	effects Effects
+	// previous is the index of the entry before the one being applied.
+	previous uint64
 	// unsettled holds jobs whose change has yet to reach their array or their dependents.
 	unsettled []api.JobID
 }
@@ -59,11 +61,15 @@ func New() *Machine { return &Machine{state: emptyView()} }
 // View is the state now. It costs O(1) and never changes.
 func (m *Machine) View() *View { return m.state.clone() }
 
+// Fork is a machine of its own that goes on from this view. Only one goroutine may fork a view.
+func (v *View) Fork() *Machine { return &Machine{state: *v.clone()} }
+
 // Peek is the state without a copy, for the machine's own goroutine. It is valid until the next Apply.
 func (m *Machine) Peek() *View { return &m.state }
 
 // Apply carries out the entry at a log index.
 func (m *Machine) Apply(index uint64, entry *api.Entry) ([]Answer, Effects) {
+	m.previous = m.state.Index
 	m.state.Index, m.state.now, m.effects = index, entry.TimeNs, Effects{}
 	m.fireTimers()
 	m.expireReceipts()

@@ -226,3 +226,18 @@ func TestAStartFailureOfARemovedNodeRequeues(t *testing.T) {
 	r.report("n2", gone(p, api.Ending_ENDING_STOPPED))
 	r.expect(job, api.Pending, "")
 }
+
+func TestPlacementsMadeAheadNeedTheirOwnPlaceInTheLog(t *testing.T) {
+	r := newRig(t, "n1")
+	planned := r.m.View().Index
+	id := r.submit(&api.JobSpec{})
+	place := func(after uint64) {
+		r.must(&api.Command{Op: &api.Command_Place{Place: &api.PlaceOp{
+			AfterIndex: after, Placements: []*api.Placement{{Job: id.Ref(), Parts: []*api.Part{{Node: "n1", Cpus: 1}}}},
+		}}})
+	}
+	place(planned)
+	r.expect(id, api.Pending, "")
+	place(r.m.View().Index)
+	r.expect(id, api.Starting, "")
+}

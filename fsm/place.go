@@ -10,6 +10,10 @@ import (
 
 // place commits each placement that still holds, and drops the others.
 func (m *Machine) place(op *api.PlaceOp) {
+	if op.AfterIndex != 0 && op.AfterIndex != m.previous {
+		m.effects.Schedule = true
+		return
+	}
 	for _, p := range op.Placements {
 		job := m.state.Job(p.Job.ID())
 		if !m.placeable(job, p) {

@@ -28,10 +28,14 @@ type proposer struct {
 	waiting chan proposal
 	// term ends when this server stops leading.
 	term context.Context
+	// follow, if set, may add a last command to an entry, with what to do once that has been applied or has failed.
+	follow func(*api.Entry) (*api.Command, func())
 }
 
 type proposal struct {
-	command []byte
+	command *api.Command
+	// data is the command as the log holds it.
+	data []byte
 	// done runs in the proposer's goroutine, and must not block.
 	done func(fsm.Answer)
 }
@@ -43,7 +47,7 @@ func (p *proposer) send(ctx context.Context, command *api.Command, done func(fsm
 		return err
 	}
 	select {
-	case p.waiting <- proposal{data, done}:
+	case p.waiting <- proposal{command, data, done}:
 		return nil
 	case <-p.term.Done():
 		return errLeadershipLost
@@ -79,15 +83,24 @@ func (p *proposer) run() {
 	}
 }
 
-func (p *proposer) gather(first proposal) (batch []proposal, entry []byte) {
-	entry, _ = proto.Marshal(&api.Entry{Format: api.Format, TimeNs: time.Now().UnixNano()})
-	for next := first; ; next = <-p.waiting {
-		batch = append(batch, next)
-		entry = protowire.AppendBytes(protowire.AppendTag(entry, commandsField, protowire.BytesType), next.command)
-		if len(p.waiting) == 0 || len(entry) >= maxEntryBytes {
-			return batch, entry
-		}
+func (p *proposer) gather(first proposal) (batch []proposal, data []byte) {
+	entry := &api.Entry{Format: api.Format, TimeNs: time.Now().UnixNano()}
+	data, _ = proto.Marshal(entry)
+	add := func(next proposal) {
+		batch, entry.Commands = append(batch, next), append(entry.Commands, next.command)
+		data = protowire.AppendBytes(protowire.AppendTag(data, commandsField, protowire.BytesType), next.data)
 	}
+	for add(first); len(p.waiting) > 0 && len(data) < maxEntryBytes; {
+		add(<-p.waiting)
+	}
+	if p.follow == nil {
+		return batch, data
+	}
+	if command, done := p.follow(entry); command != nil {
+		encoded, _ := proto.Marshal(command)
+		add(proposal{command, encoded, func(fsm.Answer) { done() }})
+	}
+	return batch, data
 }
 
 func (p *proposer) commit(batch []proposal, entry []byte) {

@@ -10,10 +10,8 @@ import (
 	"connectrpc.com/connect/v2"
 	"github.com/hashicorp/raft"
 
-	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/host"
 	"github.com/batchd/batchd/fsm"
-	"github.com/batchd/batchd/sched"
 )
 
 const (
@@ -31,6 +29,7 @@ type term struct {
 	leases      *leases
 	watchers    watchers
 	interactive tethers
+	planner     planner
 	scheduleDue signal
 	evictDue    signal
 	// refusesWork says why the servers have no room for more jobs, if they have none.
@@ -70,7 +69,7 @@ func (s *server) followLeadership(ctx context.Context) error {
 func (s *server) lead(ctx context.Context) {
 	t := &term{server: s, number: s.raft.CurrentTerm(), scheduleDue: newSignal(), evictDue: newSignal()}
 	t.leases = newLeases()
-	t.proposer = proposer{s.raft, make(chan proposal, maxWaiting), ctx}
+	t.proposer = proposer{raft: s.raft, waiting: make(chan proposal, maxWaiting), term: ctx, follow: t.planAhead}
 	t.presence, t.interactive.added = newPresence(t.scheduleDue, s.log), newSignal()
 	var loops sync.WaitGroup
 	defer loops.Wait()
@@ -144,42 +143,4 @@ func (t *term) read(ctx context.Context) (*fsm.View, error) {
 		return nil, errLeadershipLost
 	}
 	return t.replica.view(), nil
-}
-
-// schedule plans whenever something changed or a time that matters has come.
-func (t *term) schedule(ctx context.Context) {
-	timer := time.NewTimer(0)
-	defer timer.Stop()
-	for {
-		select {
-		case <-t.scheduleDue:
-		case <-timer.C:
-		case <-ctx.Done():
-			return
-		}
-		view := t.replica.view()
-		now := siteTime(view)
-		decisions := sched.Plan(view, t.presence.health, now)
-		if timer.Stop(); !decisions.Wake.IsZero() {
-			// The timer does not follow a step of the clock, so a long wait is checked now and then.
-			timer.Reset(min(decisions.Wake.Sub(now), time.Minute))
-		}
-		if commands := decisions.Commands(now); len(commands) > 0 {
-			if err := t.proposeAll(ctx, commands); err != nil {
-				pause(ctx, retryPause)
-			}
-			t.scheduleDue.raise()
-		}
-	}
-}
-
-// proposeAll waits for the last command only, since commands are applied in order.
-func (t *term) proposeAll(ctx context.Context, commands []*api.Command) error {
-	for _, command := range commands[:len(commands)-1] {
-		if err := t.send(ctx, command, func(fsm.Answer) {}); err != nil {
-			return err
-		}
-	}
-	_, err := t.propose(ctx, commands[len(commands)-1])
-	return err
 }

@@ -1,0 +1,96 @@
+package server
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/batchd/batchd/api"
+	"github.com/batchd/batchd/fsm"
+	"github.com/batchd/batchd/sched"
+)
+
+// quickPass is a pass short enough for the proposer to wait for.
+const quickPass = 2 * time.Millisecond
+
+// planner lets one plan at a time be on its way, since each counts on the limits and reservations that the last one left.
+type planner struct {
+	// The lock is held from a plan's view until its commands are applied.
+	sync.Mutex
+	quick bool
+}
+
+func (t *term) plan(view *fsm.View) (sched.Decisions, time.Time) {
+	began, now := time.Now(), siteTime(view)
+	decisions := sched.Plan(view, t.presence.health, now)
+	t.planner.quick = time.Since(began) < quickPass
+	return decisions, now
+}
+
+// schedule plans whenever something changed or a time that matters has come.
+func (t *term) schedule(ctx context.Context) {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		select {
+		case <-t.scheduleDue:
+		case <-timer.C:
+		case <-ctx.Done():
+			return
+		}
+		wake, err := t.planAndPropose(ctx)
+		if timer.Stop(); !wake.IsZero() {
+			// The timer does not follow a step of the clock, so a long wait is checked now and then.
+			timer.Reset(min(time.Until(wake), time.Minute))
+		}
+		if err != nil {
+			pause(ctx, retryPause)
+		}
+	}
+}
+
+// planAndPropose waits for the last command only, since commands are applied in order.
+func (t *term) planAndPropose(ctx context.Context) (wake time.Time, err error) {
+	t.planner.Lock()
+	defer t.planner.Unlock()
+	decisions, now := t.plan(t.replica.view())
+	commands := decisions.Commands(now)
+	if len(commands) == 0 {
+		return decisions.Wake, nil
+	}
+	defer t.scheduleDue.raise()
+	for _, command := range commands[:len(commands)-1] {
+		if err := t.send(ctx, command, func(fsm.Answer) {}); err != nil {
+			return decisions.Wake, err
+		}
+	}
+	_, err = t.propose(ctx, commands[len(commands)-1])
+	return decisions.Wake, err
+}
+
+// planAhead plans on the state as an entry will leave it, so that a submission or an exit
+// and the starts that it allows take one round of Raft and not two. done is due once the entry is applied.
+func (t *term) planAhead(entry *api.Entry) (next *api.Command, done func()) {
+	if t.server.term.Load() != t || slices.ContainsFunc(entry.Commands, mayBeLarge) || !t.planner.TryLock() {
+		return nil, nil
+	}
+	if t.planner.quick {
+		base := t.replica.view()
+		ahead := base.Fork()
+		if _, effects := ahead.Apply(base.Index+1, entry); effects.Schedule {
+			d, _ := t.plan(ahead.Peek())
+			// Anything but starts is rare, and is left to the next pass.
+			if len(d.Starts) > 0 && len(d.Abandons)+len(d.Preemptions)+len(d.Resumes) == 0 {
+				return &api.Command{Op: &api.Command_Place{Place: &api.PlaceOp{Placements: d.Starts, AfterIndex: base.Index}}}, t.planner.Unlock
+			}
+		}
+	}
+	t.planner.Unlock()
+	return nil, nil
+}
+
+// mayBeLarge is true of a command that is not worth applying twice.
+func mayBeLarge(command *api.Command) bool {
+	return command.GetSubmit() == nil && command.GetReport() == nil
+}
