@@ -337,6 +337,33 @@ func TestNodeThatCannotBeJudgedIsNotLost(t *testing.T) {
 	}
 }
 
+func TestOfferThatMayHaveArrivedBindsTheLeader(t *testing.T) {
+	w := newWorld(t, 1, 3)
+	offered := &api.LeaseTerms{Version: -1, LostAfterNs: int64(3 * testLostAfter), Witnesses: w.records[0].Terms.Witnesses}
+	w.split(w.hosts[0])
+	w.records[0].OfferedTerms, w.hosts[0].lease.Terms = offered, offered
+	w.pass(2 * testLostAfter)
+	w.expect("frr")
+	w.pass(2 * testLostAfter)
+	w.expect("Frr")
+}
+
+func TestVerdictOnItsWayToTheLogEndsRenewals(t *testing.T) {
+	w := newWorld(t, 1, 2)
+	session := w.records[0].Session
+	w.split(w.hosts[0])
+	w.pass(2 * testLostAfter)
+	if renewal, ok := w.current().Pulse("n000", "n000", session, &api.Pulse{}, w.now); ok || renewal != nil {
+		t.Fatalf("the session in which the node was lost got %v", renewal)
+	}
+}
+
+func TestRestartedWitnessAnswersOnlyForItself(t *testing.T) {
+	if pulse := NewMember(nil, time.Hour).Pulse(nil, time.Hour+time.Second); pulse.UnvouchedNs != int64(time.Second) {
+		t.Fatalf("a second after its start, an agent testifies to %v", time.Duration(pulse.UnvouchedNs))
+	}
+}
+
 func TestForgottenTermsAreReplaced(t *testing.T) {
 	w := newWorld(t, 1, 2)
 	w.lostAfter, w.records[0].Terms = 0, nil
