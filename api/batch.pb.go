@@ -1554,8 +1554,10 @@ func (x *LinePage) GetEntries() []*LineEntry {
 
 type ListOpeningsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A job that anyone may think up: user and groups are taken as given, and with no user no access list applies.
-	Spec          *JobSpec `protobuf:"bytes,1,opt,name=spec" json:"spec,omitempty"`
+	// A job that anyone may think up: user and groups are taken as given, and else are the caller's.
+	Spec *JobSpec `protobuf:"bytes,1,opt,name=spec" json:"spec,omitempty"`
+	// The job has no owner, and no access list applies.
+	Ownerless     bool `protobuf:"varint,2,opt,name=ownerless" json:"ownerless,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1595,6 +1597,13 @@ func (x *ListOpeningsRequest) GetSpec() *JobSpec {
 		return x.Spec
 	}
 	return nil
+}
+
+func (x *ListOpeningsRequest) GetOwnerless() bool {
+	if x != nil {
+		return x.Ownerless
+	}
+	return false
 }
 
 type Opening struct {
@@ -1661,8 +1670,9 @@ func (x *Opening) GetUntilNs() int64 {
 type ListOpeningsResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Openings []*Opening             `protobuf:"bytes,1,rep,name=openings" json:"openings,omitempty"`
-	// The group that the job would be charged to.
-	Group         string `protobuf:"bytes,2,opt,name=group" json:"group,omitempty"`
+	// The job's owner, and the group that it would be charged to.
+	User          string `protobuf:"bytes,2,opt,name=user" json:"user,omitempty"`
+	Group         string `protobuf:"bytes,3,opt,name=group" json:"group,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1702,6 +1712,13 @@ func (x *ListOpeningsResponse) GetOpenings() []*Opening {
 		return x.Openings
 	}
 	return nil
+}
+
+func (x *ListOpeningsResponse) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
 }
 
 func (x *ListOpeningsResponse) GetGroup() string {
@@ -3661,16 +3678,18 @@ const file_batch_proto_rawDesc = "" +
 	"\ablocked\x18\x04 \x01(\bR\ablocked\x12-\n" +
 	"\x05parts\x18\x05 \x03(\v2\x17.batchd.v1.PriorityPartR\x05parts\":\n" +
 	"\bLinePage\x12.\n" +
-	"\aentries\x18\x01 \x03(\v2\x14.batchd.v1.LineEntryR\aentries\"=\n" +
+	"\aentries\x18\x01 \x03(\v2\x14.batchd.v1.LineEntryR\aentries\"[\n" +
 	"\x13ListOpeningsRequest\x12&\n" +
-	"\x04spec\x18\x01 \x01(\v2\x12.batchd.v1.JobSpecR\x04spec\"N\n" +
+	"\x04spec\x18\x01 \x01(\v2\x12.batchd.v1.JobSpecR\x04spec\x12\x1c\n" +
+	"\townerless\x18\x02 \x01(\bR\townerless\"N\n" +
 	"\aOpening\x12\x14\n" +
 	"\x05nodes\x18\x01 \x01(\rR\x05nodes\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\x04R\x04cpus\x12\x19\n" +
-	"\buntil_ns\x18\x03 \x01(\x03R\auntilNs\"\\\n" +
+	"\buntil_ns\x18\x03 \x01(\x03R\auntilNs\"p\n" +
 	"\x14ListOpeningsResponse\x12.\n" +
-	"\bopenings\x18\x01 \x03(\v2\x12.batchd.v1.OpeningR\bopenings\x12\x14\n" +
-	"\x05group\x18\x02 \x01(\tR\x05group\"\x13\n" +
+	"\bopenings\x18\x01 \x03(\v2\x12.batchd.v1.OpeningR\bopenings\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
+	"\x05group\x18\x03 \x01(\tR\x05group\"\x13\n" +
 	"\x11ListSharesRequest\"\xb6\x02\n" +
 	"\x05Share\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +

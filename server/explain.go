@@ -52,18 +52,19 @@ func (b batchService) ListShares(ctx context.Context, _ *api.ListSharesRequest) 
 }
 
 func (b batchService) ListOpenings(ctx context.Context, request *api.ListOpeningsRequest) (*api.ListOpeningsResponse, error) {
-	t, _, view, err := b.reader(ctx)
+	t, u, view, err := b.reader(ctx)
 	if err != nil {
 		return nil, err
 	}
 	spec, err := policy.Resolve(view.Policy, request.Spec)
-	if err == nil && spec.User != "" {
+	if err == nil && !request.Ownerless {
+		spec.User, spec.Groups = cmp.Or(spec.User, u.name()), cmp.Or(spec.Groups, u.User.Groups)
 		err = policy.Identify(view.Policy, spec)
 	}
 	if err != nil {
 		return nil, policy.CallError(err)
 	}
-	response := &api.ListOpeningsResponse{Group: spec.ChargedGroup}
+	response := &api.ListOpeningsResponse{User: spec.User, Group: spec.ChargedGroup}
 	for _, o := range sched.FreeNow(view, t.presence.health, spec, siteTime(view)) {
 		opening := &api.Opening{Nodes: uint32(o.Nodes), Cpus: uint64(o.CPUs)}
 		if !o.Until.IsZero() {

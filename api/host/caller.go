@@ -30,13 +30,13 @@ type User struct {
 	System bool
 	// Admin marks root and the daemon's own user. It gives rights only when a server says it.
 	Admin bool
-	// Groups is the user's groups, the primary one first, joined by colons. Only a submission carries them.
+	// Groups is the user's groups, the primary one first, joined by colons. Only the calls that need them carry them.
 	Groups string
 }
 
 func userOf(found *account.User, daemonUID uint32, procedure string) (user User, err error) {
 	user = User{Name: found.Name, System: account.IsSystem(found.UID), Admin: found.UID == 0 || found.UID == daemonUID}
-	if procedure == api.BatchSubmitProcedure {
+	if procedure == api.BatchSubmitProcedure || procedure == api.BatchListOpeningsProcedure {
 		user.Groups, err = found.GroupNames()
 	}
 	return user, err

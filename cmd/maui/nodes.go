@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -94,32 +93,27 @@ func showbf(ctx context.Context, c call) error {
 		Name: "showbf", Queue: c.options['c'], Account: c.options['a'], Qos: c.options['q'],
 		Resources: &api.Resources{Chunks: []*api.Chunk{{Count: 1, Cpus: 1, MemBytes: uint64(megabytes) << 20, Features: c.list('f')}}},
 	}
-	if !c.options.Has("A") {
-		if err := c.identify(spec); err != nil {
-			return err
-		}
+	if err := c.identify(spec); err != nil {
+		return err
 	}
-	response, err := torque.Ask(ctx, c.Call, api.BatchClient.ListOpenings, &api.ListOpeningsRequest{Spec: spec})
+	response, err := torque.Ask(ctx, c.Call, api.BatchClient.ListOpenings, &api.ListOpeningsRequest{Spec: spec, Ownerless: c.options.Has("A")})
 	if err != nil {
 		return err
 	}
 	page := c.page()
-	page.ShowBackfill(cmp.Or(spec.User, "[ALL]"), cmp.Or(response.Group, "[ALL]"), slices.DeleteFunc(response.Openings, func(o *api.Opening) bool {
+	page.ShowBackfill(cmp.Or(response.User, "[ALL]"), cmp.Or(response.Group, "[ALL]"), slices.DeleteFunc(response.Openings, func(o *api.Opening) bool {
 		return o.Nodes < nodes || o.Cpus < uint64(procs) || o.UntilNs != 0 && time.Unix(0, o.UntilNs).Sub(page.Now) < duration
 	}))
 	return nil
 }
 
-// identify makes a job that of -u, or of the caller, with that user's groups or else -g.
+// identify gives a job the user of -u, and the groups of -g or else of that user. The daemon knows the caller's.
 func (c call) identify(spec *api.JobSpec) error {
-	user, err := account.ByUID(uint32(os.Getuid()))
-	if c.options.Has("u") {
-		user, err = account.ByName(c.options['u'])
+	if spec.User, spec.Groups = c.options['u'], c.options['g']; spec.User == "" || spec.Groups != "" {
+		return nil
 	}
-	if err != nil {
-		return err
-	}
-	if spec.User, spec.Groups = user.Name, c.options['g']; spec.Groups == "" {
+	user, err := account.ByName(spec.User)
+	if err == nil {
 		spec.Groups, err = user.GroupNames()
 	}
 	return err
