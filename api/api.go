@@ -49,6 +49,8 @@ const (
 	// MaxListedCPUs and MaxListedFeatures bound what the policy says of one node.
 	MaxListedCPUs     = 1 << 16
 	MaxListedFeatures = 100
+	// MaxQueuedBytes bounds the different scripts and environments of one user's unfinished jobs.
+	MaxQueuedBytes = 2 << 30
 	// MaxMessageBytes bounds any one message on the wire.
 	MaxMessageBytes = 64 << 20
 )

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"slices"
 
+	"connectrpc.com/connect/v2"
+
 	"github.com/batchd/batchd/api"
 )
 
@@ -11,6 +13,8 @@ import (
 type blob struct {
 	*api.Blob
 	users int
+	// payer is the user whose allowance it counts against. It may differ between servers, so only admission may ask.
+	payer string
 }
 
 // BlobHashes is the blobs that a spec names.
@@ -40,10 +44,27 @@ func (m *Machine) storeBlobs(spec *api.JobSpec, offered []*api.Blob) bool {
 func (m *Machine) countBlobs(job *api.Job, change int) {
 	for _, hash := range BlobHashes(job.GetSpec()) {
 		stored := m.state.blobs.get(string(hash))
+		if stored.users == 0 {
+			stored.payer = job.Spec.User
+			m.charge(stored, +1)
+		}
 		if stored.users += change; stored.users > 0 {
 			m.state.blobs.put(string(hash), stored)
 		} else {
+			m.charge(stored, -1)
 			m.state.blobs.delete(string(hash))
 		}
 	}
+}
+
+func (m *Machine) charge(b blob, sign int) {
+	m.state.blobBytes.put(b.payer, m.state.blobBytes.get(b.payer)+sign*len(b.GetData()))
+}
+
+// CheckBlobs refuses new scripts and environments once a user's fill their share of the servers' memory.
+func (v *View) CheckBlobs(user string, blobs []*api.Blob) error {
+	if len(blobs) > 0 && v.blobBytes.get(user) >= api.MaxQueuedBytes {
+		return connect.Errorf(connect.CodeResourceExhausted, "the scripts and environments of %s's unfinished jobs have reached the limit of %d GiB: wait for some to end, or use one script with arguments", user, api.MaxQueuedBytes>>30)
+	}
+	return nil
 }

@@ -141,7 +141,7 @@ func (m *Machine) pause(reason string) error {
 	return nil
 }
 
-const noRoomPause = "paused until there is room: "
+const noRoomPause = "waiting for room: "
 
 // noRoom pauses scheduling for as long as there is a cause, but never overrides an operator.
 func (m *Machine) noRoom(cause string) {

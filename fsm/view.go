@@ -45,6 +45,7 @@ type View struct {
 	placed           table[timerKey, *api.Job]
 	claimants        table[api.JobID, *api.Job]
 	active           table[Party, Party]
+	blobBytes        table[string, int]
 	strays           table[strayKey, *api.Tenancy]
 	timers           set[timerKey]
 	edgesByDependent table[edgeKey, *api.Edge]
@@ -68,6 +69,7 @@ func emptyView() View {
 		placed:           newTable[timerKey, *api.Job](timerKey.compare),
 		claimants:        newTable[api.JobID, *api.Job](api.JobID.Compare),
 		active:           newTable[Party, Party](Party.compare),
+		blobBytes:        newTable[string, int](cmp.Compare),
 		strays:           newTable[strayKey, *api.Tenancy](strayKey.compare),
 		timers:           newTable[timerKey, struct{}](timerKey.compare),
 		edgesByDependent: newTable[edgeKey, *api.Edge](edgesByDependent),
@@ -88,6 +90,7 @@ func (v *View) clone() *View {
 	c.ready.detach()
 	c.timers.detach()
 	c.strays.detach()
+	c.blobBytes.detach()
 	c.edgesByDependent.detach()
 	c.receiptsByAge.detach()
 	c.queueTallies.detach()

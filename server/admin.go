@@ -136,7 +136,7 @@ func (b batchService) PauseCluster(ctx context.Context, request *api.PauseCluste
 		}
 		op := &api.Command_Pause{}
 		if !request.Resume {
-			op.Pause = strings.TrimSuffix("paused by "+u.name()+": "+request.Reason, ": ")
+			op.Pause = strings.TrimSuffix(u.name()+" asked for it: "+request.Reason, ": ")
 		}
 		command.Op = op
 		return nil

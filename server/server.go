@@ -18,6 +18,7 @@ import (
 	"github.com/batchd/batchd/api/host"
 	"github.com/batchd/batchd/fsm"
 	"github.com/batchd/batchd/gossip"
+	"github.com/batchd/batchd/server/damage"
 	"github.com/batchd/batchd/server/history"
 )
 
@@ -56,7 +57,9 @@ type server struct {
 func Run(ctx context.Context, config Config) error {
 	config.SnapshotBytes = cmp.Or(config.SnapshotBytes, defaultSnapshotBytes)
 	daemon, err := host.Open(api.Role_ROLE_SERVER, config.Config)
-	if err != nil {
+	if broken, ok := errors.AsType[*host.DamagedError](err); ok {
+		return &damage.Error{Path: broken.Path, Cause: broken.Cause}
+	} else if err != nil {
 		return err
 	}
 	defer daemon.Close()

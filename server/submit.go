@@ -50,6 +50,9 @@ func (b batchService) Submit(ctx context.Context, request *api.SubmitRequest) (*
 				op.Blobs = append(op.Blobs, blob)
 			}
 		}
+		if err := r.view.CheckBlobs(u.name(), op.Blobs); err != nil {
+			return err
+		}
 		op.Recalled, err = recallDependencies(r, spec)
 		command.Op = &api.Command_Submit{Submit: op}
 		return err

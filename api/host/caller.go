@@ -128,6 +128,12 @@ func (d *Daemon) authenticated(next http.Handler) http.Handler {
 			user := User{Name: claim.Get("name"), Groups: claim.Get("groups"), System: claim.Get("system") == "true", Admin: claim.Get("admin") == "true" && peer.IsServer()}
 			user.System = user.System || user.Name == "root"
 			r = r.WithContext(WithCaller(r.Context(), Caller{peer, user}))
+			done, err := d.turns.take(w, r, user.Name, false)
+			if err != nil {
+				refuse(w, r, err)
+				return
+			}
+			defer done()
 		} else {
 			r.Body = http.MaxBytesReader(w, r.Body, maxStrangerBytes)
 		}

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,14 +42,15 @@ func (d *Daemon) loadCredentials() error {
 	} else if err != nil {
 		return err
 	}
-	if err := proto.Unmarshal(data, stored); err != nil {
-		return fmt.Errorf("%s is damaged: %w", path, err)
+	stored.Reset()
+	if err := proto.Unmarshal(data, stored); err != nil || stored.Format == 0 {
+		return &DamagedError{path, cmp.Or(err, errors.New("it has no format number"))}
 	}
 	if err := api.CheckFormat(path, stored.Format); err != nil || stored.Enrolment == nil {
 		return err
 	}
 	if d.Identity, err = pki.NewIdentity(stored); err != nil {
-		return fmt.Errorf("%s is damaged: %w", path, err)
+		return &DamagedError{path, err}
 	}
 	d.door.lock(stored.Revoked)
 	if d.Identity.Role != d.Role || d.Identity.Name != d.Name {
@@ -56,6 +58,16 @@ func (d *Daemon) loadCredentials() error {
 			d.DataDir, d.Identity.Role.Word(), d.Identity.Name, d.Role.Word(), d.Name)
 	}
 	return nil
+}
+
+// DamagedError is credentials that cannot be read.
+type DamagedError struct {
+	Path  string
+	Cause error
+}
+
+func (e *DamagedError) Error() string {
+	return fmt.Sprintf("%s is damaged (%v): delete it, and join again with a token", e.Path, e.Cause)
 }
 
 // store changes the credentials, on disk first.

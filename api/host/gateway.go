@@ -104,6 +104,11 @@ func (g *gateway) route(w http.ResponseWriter, r *http.Request) error {
 	if strings.Contains(r.URL.Path, api.ClusterName) {
 		return connect.NewError(connect.CodePermissionDenied, "only daemons may make this call")
 	}
+	done, err := g.daemon.turns.take(w, r, user.Name, true)
+	if err != nil {
+		return err
+	}
+	defer done()
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	host, address := r.Header.Get(client.HostHeader), ""

@@ -60,6 +60,7 @@ type Daemon struct {
 	transports  transports
 	// quietUntilNs is when a daemon of another cluster may next be logged.
 	quietUntilNs atomic.Int64
+	turns        turns
 	door         door
 	heard        atomic.Pointer[func() []string]
 }

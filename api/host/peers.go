@@ -23,7 +23,10 @@ const (
 	dialTimeout = 2 * time.Second
 	// LeaderHeader is a follower's hint of where the leader is.
 	LeaderHeader = "Batchd-Leader"
-	anyServer    = "server"
+	// Users' calls to the leader and the daemon's own go over different connections, so that no user can hold up a session.
+	anyServer, ownServer = "server", "server, for the daemon"
+	// unreadBytes is how much of an answer a daemon takes from the leader for a client that has stopped reading.
+	unreadBytes = 256 << 10
 	// seekPause is short beside an election. It grows to maxSeekPause in a long outage.
 	seekPause    = 40 * time.Millisecond
 	maxSeekPause = time.Second
@@ -72,8 +75,11 @@ func (d *Daemon) transport(host string) *http.Transport {
 	transport := d.transports.byHost[host]
 	if transport == nil {
 		transport = newTransport(d.ClientTLS(func(peer pki.Peer) bool {
-			return peer.Host() == host || host == anyServer && peer.IsServer()
+			return peer.Host() == host || (host == anyServer || host == ownServer) && peer.IsServer()
 		}))
+		if host == anyServer {
+			transport.HTTP2.MaxReceiveBufferPerStream = unreadBytes
+		}
 		d.transports.byHost[host] = transport
 	}
 	return transport
@@ -81,7 +87,7 @@ func (d *Daemon) transport(host string) *http.Transport {
 
 // Cluster calls the server at an address.
 func (d *Daemon) Cluster(address string) api.ClusterClient {
-	return api.NewClusterClient(client.Over(d.transport(anyServer), "https://"+address))
+	return api.NewClusterClient(client.Over(d.transport(ownServer), "https://"+address))
 }
 
 // As calls the daemon role/name, found at address, on behalf of a user.

@@ -78,10 +78,12 @@ func (d *Daemon) Serve(ctx context.Context, routes Routes) error {
 		}
 	}
 	network.TLSConfig = d.Identity.ServerTLS(protocols...)
+	network.TLSConfig.GetConfigForClient = new(handshakes).pace
 	serve(network, tls.NewListener(d.Listener, network.TLSConfig))
 
 	if d.socket != nil {
-		local := &http.Server{Handler: &gateway{d, routes, mux}, ConnContext: withPeerUID, Protocols: new(http.Protocols)}
+		connections := newLocalConnections()
+		local := &http.Server{Handler: &gateway{d, routes, mux}, ConnContext: connections.opened, ConnState: connections.changed, Protocols: new(http.Protocols)}
 		// The kernel tells when a local client is gone. One that merely does not answer may be a suspended job's.
 		local.HTTP2 = http2Config()
 		local.HTTP2.SendPingTimeout = 0

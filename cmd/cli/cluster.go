@@ -65,7 +65,7 @@ func clusterStatus(response *api.GetClusterResponse) (clusterJSON, *table) {
 func (c clusterJSON) remarks() (lines []string) {
 	const listed = 20
 	if c.Paused != "" {
-		lines = append(lines, "no job starts: "+c.Paused)
+		lines = append(lines, "scheduling is paused: "+c.Paused)
 	}
 	if len(c.Unheard) > 0 {
 		lines = append(lines, "not heard from yet: "+units.FoldNames(c.Unheard))
