@@ -83,6 +83,8 @@ func guards(s subjects) map[string]guard {
 		"Batch/ControlJobs":       {allowed: owner | operator, request: &api.ControlJobsRequest{Action: api.JobAction_JOB_ACTION_HOLD, Filter: held}},
 		"Batch/AlterJob":          {allowed: owner | operator, request: &api.AlterJobRequest{Id: s.held, Revision: 99}, then: connect.CodeAborted},
 		"Batch/ExplainJob":        {allowed: users, request: &api.ExplainJobRequest{Id: s.held}},
+		"Batch/ListLine":          {allowed: users},
+		"Batch/ListOpenings":      {allowed: users, request: &api.ListOpeningsRequest{Spec: &api.JobSpec{Name: "job", User: "alice", Groups: "alice", SubmitDir: "/"}}},
 		"Batch/GetSite":           {allowed: users},
 		"Batch/ListNodes":         {allowed: users},
 		"Batch/ControlNodes":      {allowed: operator, request: &api.ControlNodesRequest{Action: api.NodeAction_NODE_ACTION_RESUME, Names: []string{"n1"}}},

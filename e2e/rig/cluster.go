@@ -4,6 +4,7 @@
 package rig
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -37,6 +38,8 @@ type Options struct {
 	ServerFlags []string
 	// Hosts gives each daemon a network namespace and its name as host name. It needs Isolated.
 	Hosts bool
+	// Subnet is the first three bytes of the daemons' addresses, within 127.0.0.0/16. Empty takes any that is free.
+	Subnet string
 }
 
 // Cluster is a set of daemons and the directory that they, their clients and their jobs work in.
@@ -86,16 +89,14 @@ func New(t T, options Options) *Cluster {
 // cluster, in this process or another, takes the address of a daemon that is down.
 func (c *Cluster) reserveSubnet() {
 	c.t.Helper()
-	var err error
-	for range 100 {
-		var claim net.Listener
-		c.subnet = fmt.Sprintf("127.%d.%d", 1+rand.IntN(254), rand.IntN(256))
-		if claim, err = net.Listen("tcp", fmt.Sprintf("%s.254:%d", c.subnet, port)); err == nil {
+	c.Await("a free part of the loopback network", func() bool {
+		c.subnet = cmp.Or(c.options.Subnet, fmt.Sprintf("127.%d.%d", 1+rand.IntN(254), rand.IntN(256)))
+		claim, err := net.Listen("tcp", fmt.Sprintf("%s.254:%d", c.subnet, port))
+		if err == nil {
 			c.t.Cleanup(func() { _ = claim.Close() })
-			return
 		}
-	}
-	c.check(err)
+		return err == nil
+	})
 }
 
 // Server prepares a server without starting it. All but the first join the first.
