@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/batchd/batchd/api"
+	"github.com/batchd/batchd/api/pki"
 )
 
 func check(t *testing.T, err error) {
@@ -25,7 +26,7 @@ func filled(t *testing.T) (*Store, *api.HistoryPage) {
 	s, err := Open(filepath.Join(t.TempDir(), "history.db"))
 	check(t, err)
 	t.Cleanup(func() { _ = s.Close() })
-	script := &api.Blob{Hash: []byte("hash"), Data: []byte("true")}
+	script := &api.Blob{Hash: pki.Hash([]byte("true")), Data: []byte("true")}
 	page := &api.HistoryPage{Blobs: []*api.Blob{script}, Jobs: []*api.Job{
 		{HistoryNumber: 1, Number: 2, State: api.Failed, Spec: &api.JobSpec{ScriptHash: script.Hash}},
 		{HistoryNumber: 2, Number: 1, Index: new(uint32(1<<32 - 1)), State: api.Failed},
