@@ -117,6 +117,9 @@ func (s *setting) note() *api.PartNote {
 		EpilogueDue: s.node.epilogue,
 		Tenancy:     &api.Tenancy{Part: s.Part, Rank: s.Rank, Attempt: s.Job.Run.GetAttempt()},
 	}
+	if len(note.Job.Spec.StageOut) > 0 {
+		note.TmpDir = s.supervisor.TmpDir(s.Placement)
+	}
 	if s.node.prologue || s.node.epilogue {
 		note.Hook = &api.HookFacts{PbsId: s.pbsID(), Requested: requestedResources(s.Assignment), Rank: s.Rank}
 	}

@@ -3,13 +3,16 @@ package agent
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
 	"connectrpc.com/connect/v2"
+	"golang.org/x/sys/unix"
 
 	"github.com/batchd/batchd/agent/files"
 	"github.com/batchd/batchd/api"
@@ -76,16 +79,33 @@ func (a *agent) endDelivery(ctx context.Context, s step, err error) {
 func (a *agent) stageOut(ctx context.Context, note *api.PartNote) {
 	spec := note.Job.Spec
 	var failures []string
+	inTmp := false
 	for _, item := range spec.StageOut {
 		if err := a.stage(ctx, spec, item, false); err != nil {
 			failures = append(failures, fmt.Sprintf("%s on %s was not staged out: %v", item.NodePath, a.config.Name, err))
+			inTmp = inTmp || strings.HasPrefix(filepath.Clean(item.NodePath)+"/", note.TmpDir+"/")
 		}
 	}
 	spec.StageOut = nil
+	// An agent that is stopping tries again when it is back.
+	if inTmp && ctx.Err() == nil {
+		a.keepTmpDir(note)
+	}
 	if len(failures) == 1 {
 		note.Remarks = append(note.Remarks, brief(failures[0]))
 	} else if len(failures) > 1 {
 		note.Remarks = append(note.Remarks, brief(fmt.Sprintf("%s (and %d more)", failures[0], len(failures)-1)))
+	}
+}
+
+// keepTmpDir moves a TMPDIR that holds the only copy of results out of the directory that the supervisor clears, unless it is empty.
+func (a *agent) keepTmpDir(note *api.PartNote) {
+	if unix.Rmdir(note.TmpDir) == nil {
+		return
+	}
+	kept := fmt.Sprintf("%s/../../job-%d.%s", note.TmpDir, note.Job.Number, strings.ToLower(rand.Text()[:10]))
+	if kept = filepath.Clean(kept); os.Rename(note.TmpDir, kept) == nil {
+		note.Remarks = append(note.Remarks, brief(fmt.Sprintf("its TMPDIR is kept on %s as %s", a.config.Name, kept)))
 	}
 }
 

@@ -32,10 +32,12 @@ type PartNote struct {
 	// Set when the node has hooks.
 	Hook *HookFacts `protobuf:"bytes,3,opt,name=hook" json:"hook,omitempty"`
 	// What went wrong in the epilogue and in staging out.
-	Remarks       []string  `protobuf:"bytes,4,rep,name=remarks" json:"remarks,omitempty"`
-	Output        *Delivery `protobuf:"bytes,5,opt,name=output" json:"output,omitempty"`
-	Error         *Delivery `protobuf:"bytes,6,opt,name=error" json:"error,omitempty"`
-	Tenancy       *Tenancy  `protobuf:"bytes,20,opt,name=tenancy" json:"tenancy,omitempty"`
+	Remarks []string  `protobuf:"bytes,4,rep,name=remarks" json:"remarks,omitempty"`
+	Output  *Delivery `protobuf:"bytes,5,opt,name=output" json:"output,omitempty"`
+	Error   *Delivery `protobuf:"bytes,6,opt,name=error" json:"error,omitempty"`
+	// The part's TMPDIR, if anything is to be staged out.
+	TmpDir        string   `protobuf:"bytes,7,opt,name=tmp_dir,json=tmpDir" json:"tmp_dir,omitempty"`
+	Tenancy       *Tenancy `protobuf:"bytes,20,opt,name=tenancy" json:"tenancy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -110,6 +112,13 @@ func (x *PartNote) GetError() *Delivery {
 		return x.Error
 	}
 	return nil
+}
+
+func (x *PartNote) GetTmpDir() string {
+	if x != nil {
+		return x.TmpDir
+	}
+	return ""
 }
 
 func (x *PartNote) GetTenancy() *Tenancy {
@@ -264,14 +273,15 @@ var File_agent_proto protoreflect.FileDescriptor
 
 const file_agent_proto_rawDesc = "" +
 	"\n" +
-	"\vagent.proto\x12\tbatchd.v1\x1a\tjob.proto\x1a\x0erecovery.proto\"\x99\x02\n" +
+	"\vagent.proto\x12\tbatchd.v1\x1a\tjob.proto\x1a\x0erecovery.proto\"\xb2\x02\n" +
 	"\bPartNote\x12 \n" +
 	"\x03job\x18\x01 \x01(\v2\x0e.batchd.v1.JobR\x03job\x12!\n" +
 	"\fepilogue_due\x18\x02 \x01(\bR\vepilogueDue\x12(\n" +
 	"\x04hook\x18\x03 \x01(\v2\x14.batchd.v1.HookFactsR\x04hook\x12\x18\n" +
 	"\aremarks\x18\x04 \x03(\tR\aremarks\x12+\n" +
 	"\x06output\x18\x05 \x01(\v2\x13.batchd.v1.DeliveryR\x06output\x12)\n" +
-	"\x05error\x18\x06 \x01(\v2\x13.batchd.v1.DeliveryR\x05error\x12,\n" +
+	"\x05error\x18\x06 \x01(\v2\x13.batchd.v1.DeliveryR\x05error\x12\x17\n" +
+	"\atmp_dir\x18\a \x01(\tR\x06tmpDir\x12,\n" +
 	"\atenancy\x18\x14 \x01(\v2\x12.batchd.v1.TenancyR\atenancy\"T\n" +
 	"\tHookFacts\x12\x15\n" +
 	"\x06pbs_id\x18\x01 \x01(\tR\x05pbsId\x12\x1c\n" +

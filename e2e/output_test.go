@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os"
+	"regexp"
 	"strconv"
 	"testing"
 
@@ -95,5 +96,19 @@ func TestFilesAreStagedInAndOut(t *testing.T) {
 				return os.IsNotExist(err)
 			})
 		})
+	}
+}
+
+func TestResultsThatCannotBeStagedOutAreKept(t *testing.T) {
+	c, _ := oneNode(t, 1)
+	id := c.User.Submit(script("#PBS -W stageout=$TMPDIR/out@n1:"+c.Path("no/such/dir/result"), "echo result >$TMPDIR/out"), "--wait")
+	status := c.User.Run("status", id)
+	kept := regexp.MustCompile(`TMPDIR is kept on n1 as\s+(\S+)`).FindStringSubmatch(status)
+	if kept == nil {
+		t.Fatalf("the job does not say where its results are:\n%s", status)
+	}
+	defer os.RemoveAll(kept[1])
+	if data, err := os.ReadFile(kept[1] + "/out"); string(data) != "result\n" {
+		t.Errorf("the kept file has %q: %v", data, err)
 	}
 }
