@@ -10,12 +10,12 @@ import (
 )
 
 func (b batchService) ListLine(ctx context.Context, request *api.ListLineRequest, stream api.BatchListLineServerStream) error {
-	t, _, view, err := b.reader(ctx)
+	t, u, view, err := b.reader(ctx)
 	if err != nil {
 		return err
 	}
-	now := siteTime(view)
-	w := lineWriter{send: stream.Send, request: request, explainer: sched.NewExplainer(view, t.presence.health, now)}
+	now, pace := siteTime(view), b.listings.begin(u.name())
+	w := lineWriter{send: untimed(pace, stream.Send), step: func() error { return pace.step(ctx) }, request: request, explainer: sched.NewExplainer(view, t.presence.health, now)}
 	inLine := map[*api.Job]bool{}
 	if !request.PlacedOnly {
 		for job, priority := range sched.InOrder(view, t.presence.health, now) {
@@ -48,7 +48,9 @@ const linePageSize = 2000
 
 // lineWriter sends the line in pages, until one fails.
 type lineWriter struct {
-	send      func(*api.LinePage) error
+	send func(*api.LinePage) error
+	// step is called for each entry, and waits while listings are over their share.
+	step      func() error
 	request   *api.ListLineRequest
 	explainer *sched.Explainer
 	entries   []*api.LineEntry
@@ -123,7 +125,9 @@ func (w *lineWriter) describe(entry *api.LineEntry, job *api.Job) {
 }
 
 func (w *lineWriter) add(entry *api.LineEntry) {
-	w.entries = append(w.entries, entry)
+	if w.entries = append(w.entries, entry); w.err == nil {
+		w.err = w.step()
+	}
 	if w.size += 1 + len(entry.Members) + len(entry.Job.Run.GetParts()) + len(entry.Job.Spec.Resources.Chunks); w.size >= linePageSize {
 		w.flush()
 	}

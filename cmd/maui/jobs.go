@@ -12,7 +12,6 @@ import (
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/client"
 	"github.com/batchd/batchd/cmd/torque"
-	"github.com/batchd/batchd/pbs"
 )
 
 func showq(ctx context.Context, c call) error {
@@ -79,8 +78,10 @@ func (c call) control(ctx context.Context, action api.JobAction, ids ...string) 
 
 func canceljob(ctx context.Context, c call) error {
 	return c.each(func(operand string) error {
-		target, err := pbs.ParseTarget(operand)
-		if err != nil {
+		target, err := c.Target(ctx, operand)
+		if torque.IsOutage(err) {
+			return err
+		} else if err != nil {
 			return fmt.Errorf("cannot locate job '%s'", operand)
 		}
 		problems, err := c.control(ctx, api.JobAction_JOB_ACTION_CANCEL, target.Text())

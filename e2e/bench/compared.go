@@ -92,12 +92,6 @@ func (s *system) throughput(n int, start func(job string)) float64 {
 	return float64(n) / last.ModTime().Sub(began).Seconds()
 }
 
-func (s *system) runBare(job string) {
-	if err := s.user.Command(s.t.ctx, job).Run(); err != nil {
-		s.t.Fatalf("%s: %v", job, err)
-	}
-}
-
 func (s *system) latency(flags ...string) float64 {
 	job := s.bash("job", stamp)
 	began := now()

@@ -24,7 +24,10 @@ type system struct {
 	afterOK string
 	// onEachNode is a shell command that runs true on every node of its job.
 	onEachNode string
-	idle       func() bool
+	// qstat and showq are the commands that list all jobs, and qstatOne the one that lacks only a job's ID.
+	qstat, showq string
+	qstatOne     []string
+	idle         func() bool
 	// agents is batchd's.
 	agents []*rig.Daemon
 }
@@ -36,7 +39,7 @@ func startBatchd(t *trial, w workload) *system {
 	}
 	c := rig.New(t, rig.Options{Servers: servers})
 	s := &system{Cluster: c, t: t, user: c.As(rig.Nobody), submitCommand: []string{"batchd", "submit"},
-		afterOK: "--after-ok=", onEachNode: "batchd exec --each-node -- true"}
+		afterOK: "--after-ok=", onEachNode: "batchd exec --each-node -- true", qstat: "qstat", showq: "showq", qstatOne: []string{"qstat"}}
 	s.idle = func() bool { return len(s.user.Jobs()) == 0 }
 	if s.agents = c.AddAgents("n", w.nodes, "--cpus", strconv.Itoa(w.cpus)); w.nodes > 0 {
 		// Clients use an agent, as on a login node, so each call crosses the network as Slurm's do.
@@ -53,7 +56,8 @@ func startSlurm(t *trial, w workload) *system {
 	c := rig.New(t, rig.Options{})
 	script, dir := c.Write("slurm-up", slurmUp), filepath.Join(c.Dir, "slurm")
 	s := &system{Cluster: c, t: t, user: c.As(rig.Nobody).Env("SLURM_CONF=" + filepath.Join(dir, "slurm.conf")),
-		submitCommand: []string{"sbatch", "--parsable"}, afterOK: "--dependency=afterok:", onEachNode: "srun true"}
+		submitCommand: []string{"sbatch", "--parsable"}, afterOK: "--dependency=afterok:", onEachNode: "srun true",
+		qstat: "squeue", showq: "squeue", qstatOne: []string{"squeue", "-j"}}
 	s.idle = func() bool { return s.must(s.user.Exec("squeue", "--noheader")) == "" }
 	t.Cleanup(func() { s.must(c.Admin.Exec(script, dir, "--down")) })
 	s.must(c.Admin.Exec(script, dir, "--nodes", strconv.Itoa(w.nodes), "--cpus", strconv.Itoa(w.cpus)))

@@ -24,6 +24,7 @@ func (s scale) of(n int) int { return max(1, int(math.Round(float64(s)*float64(n
 
 func workloads(scale scale) []workload {
 	jobs, members, samples, few := scale.of(1000), scale.of(5000), scale.of(21), scale.of(5)
+	queued := scale.of(20000)
 	return []workload{
 		{name: "submit", title: fmt.Sprintf("%d separate submissions from %d clients, until all have run", jobs, clients),
 			nodes: 1, cpus: 64, unit: jobsPerSecond, timesSlurm: 3,
@@ -37,7 +38,7 @@ func workloads(scale scale) []workload {
 			}},
 		{name: "floor", title: "The floor: the same script in a bare loop, with no scheduler", unit: jobsPerSecond,
 			measure: func(s *system) float64 {
-				return s.throughput(members, func(job string) { share(members, func() { s.runBare(job) }) })
+				return s.throughput(members, func(job string) { share(members, func() { s.run(s.t.ctx, job) }) })
 			}},
 		{name: "latency", title: "Idle cluster, submit to first instruction, median",
 			nodes: 1, cpus: 64, timesSlurm: 20, measure: medianOf(samples, func(s *system) float64 { return s.latency() })},
@@ -49,6 +50,32 @@ func workloads(scale scale) []workload {
 			nodes: 16, cpus: 4, timesSlurm: 10, measure: medianOf(samples, func(s *system) float64 { return s.latency("--nodes=16") })},
 		{name: "exec", title: "A command on all 16 nodes, against `srun`, median",
 			nodes: 16, cpus: 4, timesSlurm: 3, measure: medianOf(samples, func(s *system) float64 { return s.commandOnNodes(16) })},
+		{name: "qstat", title: fmt.Sprintf("`qstat` against `squeue`, %d queued jobs, median", queued),
+			nodes: 1, cpus: 1, timesSlurm: 2, measure: func(s *system) float64 {
+				s.fill(queued)
+				return s.listing(queued, samples, s.qstat)
+			}},
+		{name: "showq", title: fmt.Sprintf("`showq` against `squeue`, %d queued jobs, median", queued),
+			nodes: 1, cpus: 1, timesSlurm: 2, measure: func(s *system) float64 {
+				s.fill(queued)
+				return s.listing(queued, samples, s.showq)
+			}},
+		{name: "qstat-one", title: fmt.Sprintf("`qstat ID` against `squeue -j`, %d queued jobs, median", queued),
+			nodes: 1, cpus: 1, timesSlurm: 1, measure: func(s *system) float64 { return s.listing(1, 5*samples, append(s.qstatOne, s.fill(queued))...) }},
+		{name: "qsub", title: fmt.Sprintf("`qsub` against `batchd submit`, %d queued jobs, medians", queued),
+			nodes: 1, cpus: 1, unit: times, under: 1.1, measure: func(s *system) float64 {
+				s.fill(queued)
+				return s.qsubCost(10 * samples)
+			}},
+		{name: "polled-submit", title: fmt.Sprintf("A submission amid %d clients polling `qstat -f` on %d queued jobs, against none, medians", pollers, queued),
+			nodes: 2, cpus: 1, unit: times, under: 2, measure: func(s *system) float64 {
+				job := s.Script("job", "true")
+				return s.slowdown(queued, 5*samples, func() float64 { return timed(func() { s.submit(job, "--hold") }) })
+			}},
+		{name: "polled-start", title: "Submit to first instruction amid the same, against none, medians",
+			nodes: 2, cpus: 1, unit: times, under: 2, measure: func(s *system) float64 {
+				return s.slowdown(queued, 5*samples, func() float64 { return s.latency("-l", "nodes=n2") })
+			}},
 		{name: "failover", title: "Longest wait of a client when the leader is killed",
 			nodes: 1, cpus: 64, under: 2, measure: worstOf(few, (*system).leaderKill)},
 		{name: "busy", title: "A node's check fails, until it starts no more work, worst",
