@@ -36,12 +36,18 @@ func (c *Counts) Add(job *api.Job) {
 	}
 }
 
-func (c Counts) total() uint64 { return c.Queued + c.Held + c.Waiting + c.Running + c.Complete }
+// Total is all the jobs counted.
+func (c Counts) Total() uint64 { return c.Queued + c.Held + c.Waiting + c.Running + c.Complete }
 
 // Counts adds total_jobs and state_count.
 func (s *Sheet) Counts(c Counts) {
-	s.Number("total_jobs", int64(c.total()))
-	s.Text("state_count", fmt.Sprintf("Transit:0 Queued:%d Held:%d Waiting:%d Running:%d Exiting:0 Complete:%d ", c.Queued, c.Held, c.Waiting, c.Running, c.Complete))
+	s.Number("total_jobs", int64(c.Total()))
+	s.Text("state_count", c.String())
+}
+
+// String is the value of state_count.
+func (c Counts) String() string {
+	return fmt.Sprintf("Transit:0 Queued:%d Held:%d Waiting:%d Running:%d Exiting:0 Complete:%d", c.Queued, c.Held, c.Waiting, c.Running, c.Complete)
 }
 
 // QueueRow is a queue with its jobs.
@@ -60,7 +66,7 @@ func WriteQueues(out io.Writer, queues []QueueRow) {
 		fmt.Fprintf(out, format, "----------------", "---", "----", "--", "--", "---", "---", "---", "---", "---", "---", "-", "---")
 	}
 	for _, q := range queues {
-		fmt.Fprintf(out, format, q.Name, q.maxRunning(), q.total(), either(q.Disabled, "no", "yes"), either(q.Stopped, "no", "yes"),
+		fmt.Fprintf(out, format, q.Name, q.maxRunning(), q.Total(), either(q.Disabled, "no", "yes"), either(q.Stopped, "no", "yes"),
 			q.Queued, q.Running, q.Held, q.Waiting, 0, 0, either(len(q.Route) > 0, "R", "E"), q.Complete)
 	}
 }
@@ -91,5 +97,5 @@ func WriteServer(out io.Writer, name string, c Counts, paused bool) {
 	const format = "%-16s %5v %5v %5v %5v %5v %5v %5v %5v %5v %-10s\n"
 	fmt.Fprintf(out, format, "Server", "Max", "Tot", "Que", "Run", "Hld", "Wat", "Trn", "Ext", "Com", "Status")
 	fmt.Fprintf(out, format, "----------------", "---", "---", "---", "---", "---", "---", "---", "---", "---", "----------")
-	fmt.Fprintf(out, format, name, 0, c.total(), c.Queued, c.Running, c.Held, c.Waiting, 0, 0, c.Complete, ServerState(paused))
+	fmt.Fprintf(out, format, name, 0, c.Total(), c.Queued, c.Running, c.Held, c.Waiting, 0, 0, c.Complete, ServerState(paused))
 }

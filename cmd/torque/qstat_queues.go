@@ -9,6 +9,7 @@ import (
 
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/pbs"
+	"github.com/batchd/batchd/pbs/qmgr"
 )
 
 // namedQueues gives the queues that queue[@server] or @server name, or all if there are no destinations. It reports each that is unknown.
@@ -42,6 +43,25 @@ func countJobs(ctx context.Context, c *Call, counts func(queue string) *pbs.Coun
 	})
 }
 
+// editor has the policy under Torque's names.
+func (c *Call) editor(ctx context.Context) (*qmgr.Editor, error) {
+	now, err := c.read(ctx, false)
+	if err != nil {
+		return nil, err
+	}
+	editor, _, err := now.edit()
+	return editor, err
+}
+
+// addFields brings the attributes of each group together, as a sheet needs them.
+func addFields(sheet *pbs.Sheet, fields []qmgr.Field) {
+	group := func(field qmgr.Field) string { return field.Name[:strings.IndexByte(field.Name, '.')+1] }
+	slices.SortStableFunc(fields, func(a, b qmgr.Field) int { return strings.Compare(group(a), group(b)) })
+	for _, field := range fields {
+		sheet.Text(field.Name, strings.Join(field.Values, ","))
+	}
+}
+
 func showQueues(ctx context.Context, c *Call, options Options, format pbs.Format, destinations []string) error {
 	queues, err := namedQueues(ctx, c, destinations)
 	if err != nil {
@@ -60,10 +80,15 @@ func showQueues(ctx context.Context, c *Call, options Options, format pbs.Format
 	case !options.Has("f"):
 		pbs.WriteQueues(c.Out, rows)
 	default:
+		editor, err := c.editor(ctx)
+		if err != nil {
+			return err
+		}
 		sheet := pbs.NewSheet(c.Out, pbs.Queues, format, c.site, time.Now())
 		for _, row := range rows {
 			sheet.Open(row.Name)
 			sheet.Counts(row.Counts)
+			addFields(sheet, editor.QueueFields(row.Name))
 			if err := sheet.Close(); err != nil {
 				return err
 			}
@@ -86,10 +111,15 @@ func showServer(ctx context.Context, c *Call, full bool, format pbs.Format) erro
 		pbs.WriteServer(c.Out, c.site.Name, counts, cluster.Paused != "")
 		return nil
 	}
+	editor, err := c.editor(ctx)
+	if err != nil {
+		return err
+	}
 	sheet := pbs.NewSheet(c.Out, pbs.Servers, format, c.site, time.Now())
 	sheet.Open(c.site.Name)
 	sheet.Text("server_state", pbs.ServerState(cluster.Paused != ""))
 	sheet.Counts(counts)
+	addFields(sheet, editor.ServerFields(cluster.Paused == ""))
 	sheet.Text("pbs_version", pbs.Version())
 	if err := sheet.Close(); err != nil {
 		return err

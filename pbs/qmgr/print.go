@@ -1,6 +1,7 @@
 package qmgr
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -89,15 +90,15 @@ func (e *Editor) status(cluster Cluster, object Object, name string) []Field {
 		return Field{name, []string{fmt.Sprintf(format, args...)}}
 	}
 	if object == Node {
-		return []Field{field("state", "%s", e.nodes.live[name].GetState())}
+		return []Field{{"state", pbs.NodeStates(cmp.Or(e.nodes.live[name], &api.NodeStatus{State: "down"}))}}
 	}
-	var queued, held, running uint64
+	var c pbs.Counts
 	for _, q := range cluster.Queues {
 		if object == Server || q.Queue.Name == name {
-			queued, held, running = queued+q.Pending, held+q.Held, running+q.Running
+			c.Queued, c.Held, c.Running = c.Queued+q.Pending, c.Held+q.Held, c.Running+q.Running
 		}
 	}
-	return []Field{field("total_jobs", "%d", queued+held+running), field("state_count", "Transit:0 Queued:%d Held:%d Waiting:0 Running:%d Exiting:0 Complete:0", queued, held, running)}
+	return []Field{field("total_jobs", "%d", c.Total()), field("state_count", "%s", c)}
 }
 
 // choose keeps the fields that a command names, if it names any.
