@@ -156,7 +156,7 @@ func (p *part) begun() bool {
 
 func (p *part) epilogueDue() bool { return p.note.GetEpilogueDue() && p.state.GetReport().GetReady() }
 
-// squatting says why the part holds resources that the leader counts as free, if it does.
+// squatting says why the part may hold resources that the leader counts as free, if it may.
 func (p *part) squatting() string {
 	job := "an earlier job"
 	if p.note != nil {
@@ -167,6 +167,8 @@ func (p *part) squatting() string {
 		return fmt.Sprintf("processes of %s cannot be killed: %s", job, strings.Join(stuck.Notes[max(len(stuck.Notes)-1, 0):], ""))
 	case p.removed && p.held && (!p.dead() || p.epilogueDue()):
 		return fmt.Sprintf("it is ending what is left of %s", job)
+	case p.state.GetFrozen() && p.state.Suspension == 0 && p.outcome() == nil:
+		return "its jobs are frozen until a leader renews its lease"
 	}
 	return ""
 }

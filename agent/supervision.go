@@ -2,11 +2,9 @@ package agent
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/batchd/batchd/agent/supervisor"
-	"github.com/batchd/batchd/api"
 )
 
 const (
@@ -40,7 +38,6 @@ func (a *agent) followSupervisor(ctx context.Context, client *supervisor.Client)
 			return
 		case states, alive := <-client.Updates():
 			if alive {
-				a.logLapse(states)
 				a.post(ctx, func() { a.node.updated(states) })
 				continue
 			}
@@ -53,12 +50,6 @@ func (a *agent) followSupervisor(ctx context.Context, client *supervisor.Client)
 			}
 			client = a.replaceSupervisor(ctx)
 		}
-	}
-}
-
-func (a *agent) logLapse(states []*api.PartState) {
-	if slices.ContainsFunc(states, func(state *api.PartState) bool { return state.Frozen && state.Suspension == 0 }) {
-		a.config.Log.Warn("jobs are frozen until a leader renews the node's lease")
 	}
 }
 

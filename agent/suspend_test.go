@@ -57,9 +57,10 @@ func renewal(from time.Duration) *api.Renewal {
 func TestStalePartsAreStoppedBeforeTheRenewalThaws(t *testing.T) {
 	b := newBench(t, nodeSettings{})
 	b.running(assignment(1, runIt))
+	b.update(1, halted)
 	b.node.connected()
 	b.node.orders(&api.Orders{Renewal: renewal(time.Second)})
-	b.expect()
+	b.expect("health its jobs are frozen until a leader renews its lease")
 	b.node.orders(&api.Orders{Whole: true, Renewal: renewal(2 * time.Second)})
 	b.expect("health it is ending what is left of job 42", "stop 1", "renew from 2s")
 }

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -66,8 +67,9 @@ func TestLostNodesJobNeverRunsTwiceAtOnce(t *testing.T) {
 			wantText(t, c.AwaitNode(lost.Name, "down").Reason, "silent for 8s")
 			awaitTicks(c, "2", 5)
 			f.mend(c, lost)
+			first, _ := strconv.Atoi(c.Lines("pids")[0])
+			c.Await("the first attempt to die", func() bool { return !rig.Alive(first) })
 			c.AwaitNode(lost.Name, "up")
-			wantGone(t, c.Lines("pids")[0])
 			c.Write("done", "")
 			c.User.Run("wait", id)
 			wantLines(t, turns(c), "1", "2")
