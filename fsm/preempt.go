@@ -17,6 +17,13 @@ func Preemptible(job *api.Job) bool {
 func (m *Machine) preempt(op *api.PreemptOp) {
 	m.effects.Schedule = true
 	job := m.state.Job(op.Claim.Job.ID())
+	if len(op.Claim.Parts) == 0 && len(job.GetClaim()) > 0 {
+		// A job that is no longer ready must be able to give up its claim.
+		job = m.own(job)
+		job.Claim = nil
+		m.put(job)
+		return
+	}
 	if m.state.Paused != "" || !Ready(job) || job.Array != nil || job.Revision != op.Claim.Revision || slices.ContainsFunc(op.Victims, func(v *api.Victim) bool {
 		victim := m.state.Record(v.Job.ID())
 		return !Preemptible(victim) || victim.Run.Placement != v.Placement
