@@ -101,8 +101,12 @@ func (p *pass) takeTurn(e *entry, s strictness) (_ verdict, limited bool) {
 	if p.done() || p.watcher != nil && !p.watcher(e) {
 		return endPass, false
 	}
-	switch id := e.id(); {
-	case p.settled[id] || p.absent != nil && id == p.absent.ID():
+	id := e.id()
+	switch claim, claims := p.claims[id]; {
+	case claim != nil:
+		p.startElsewhere(e, claim, s)
+		return nextJob, false
+	case claims || p.absent != nil && id == p.absent.ID():
 		return nextJob, false
 	case p.atArrayLimit(id) || p.absent != nil && p.absent.Array != nil && id.Number == p.absent.Number:
 		return nextArray, false
@@ -117,7 +121,7 @@ func (p *pass) takeTurn(e *entry, s strictness) (_ verdict, limited bool) {
 		return dropShape, true
 	}
 	if takes := now.find(); takes != nil {
-		p.start(e, takes)
+		p.start(e, inCountingOrder(takes, p.names))
 		return nextJob, false
 	}
 	if s == soft && p.preempt(e, now) {
@@ -149,7 +153,9 @@ func (p *pass) during(s search, from int64) search {
 // reachOf goes by the job's walltime or, where the policy lets it pass a hold so, by its predicted run time.
 func (p *pass) reachOf(e *entry) (within reach) {
 	r := p.requestOf(e)
-	within.lent = len(p.lent) > 0 && r.qos.GetPreemptor()
+	if len(p.loans) > 0 && r.qos.GetPreemptor() {
+		within.borrower = r.qos
+	}
 	until := p.now + r.duration
 	likely := p.now + e.predicted()
 	if !p.policy.Backfill.GetPredict() || slices.ContainsFunc(p.holds, func(h *hold) bool { return h.outranks(r) }) {
@@ -167,7 +173,7 @@ func (p *pass) reachOf(e *entry) (within reach) {
 func (p *pass) wait(e *entry, now search) verdict {
 	c, noBackfill := p.classOf(e), p.policy.Backfill.GetOrder() == api.BackfillOrder_BACKFILL_ORDER_NONE
 	if (!c.full || noBackfill) && !p.couldRun(now) {
-		// It waits for nodes to come back, which nobody else need wait for.
+		// It waits for nodes to come back or for a reservation to go, which nobody else need wait for.
 		return dropShape
 	}
 	e.lane.owner.waiting = e.lane.owner.waiting || e.overdue
@@ -187,12 +193,12 @@ func (p *pass) wait(e *entry, now search) verdict {
 	return dropShape
 }
 
-// couldRun reports whether the nodes that take work would hold a job if they were idle.
+// couldRun reports whether the nodes that take work would hold a job if they were idle, and between reservations.
 func (p *pass) couldRun(s search) bool {
 	if p.idleUp == nil {
 		p.idleUp = p.idlePool(p.up)
 	}
-	s.pool, s.nodes, s.admits = p.idleUp, s.allowed, nil
+	s.pool, s.nodes, s.admits = p.idleUp, p.everOpen(s.request), nil
 	return s.fit() != nil
 }
 

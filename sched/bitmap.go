@@ -37,6 +37,10 @@ func (b bitmap) countShared(other bitmap) (n int) {
 	return n
 }
 
+func (b bitmap) meets(other bitmap) bool {
+	return !b.eachShared(other, func(int) bool { return false })
+}
+
 // eachShared calls yield for the positions in both sets, and reports whether it got to the end.
 func (b bitmap) eachShared(other bitmap, yield func(int) bool) bool {
 	for w := range b {

@@ -6,12 +6,14 @@ import (
 	"slices"
 
 	"github.com/batchd/batchd/api"
+	"github.com/batchd/batchd/api/units"
 	"github.com/batchd/batchd/fsm"
 )
 
 // take is all that a job gets of one node.
 type take struct {
-	node           int
+	// chunk is the first that has a share of the node.
+	node, chunk    int
 	room           room
 	slots, threads uint32
 }
@@ -35,7 +37,7 @@ func (s search) takes(shares []share) []take {
 		c := chunks[share.chunk]
 		i, seen := byNode[share.node]
 		if !seen {
-			if i, takes = len(takes), append(takes, take{node: share.node, threads: c.OmpThreads}); len(chunks) > 1 {
+			if i, takes = len(takes), append(takes, take{node: share.node, chunk: share.chunk, threads: c.OmpThreads}); len(chunks) > 1 {
 				put(&byNode, share.node, i)
 			}
 		}
@@ -48,14 +50,22 @@ func (s search) takes(shares []share) []take {
 	return takes
 }
 
+// inCountingOrder puts each chunk's nodes as users expect them in a node file, with n2 before n10.
+func inCountingOrder(takes []take, names []string) []take {
+	slices.SortFunc(takes, func(a, b take) int {
+		return cmp.Or(cmp.Compare(a.chunk, b.chunk), units.CompareNames(names[a.node], names[b.node]))
+	})
+	return takes
+}
+
 func (s search) find() []take { return s.takes(s.fit()) }
 
 // reach is which room is a job's to take now.
 type reach struct {
 	// holds has a bit for each hold that the job would still be running at.
 	holds [maxHolds / 64]uint64
-	// lent is set for a preemptor, which may use the CPUs of suspended jobs.
-	lent bool
+	// borrower is set for a preemptor, which may use the CPUs of suspended jobs.
+	borrower *api.Qos
 }
 
 func (r *reach) meets(hold int) bool { return r.holds[hold/64]&(1<<(hold%64)) != 0 }
@@ -68,8 +78,8 @@ type reachPool struct {
 // available is a node's room within a reach, given that much more.
 func (p *pass) available(node int, within *reach, more room) room {
 	free := p.free[node].plus(1, more)
-	if within.lent {
-		free.cpus += p.lent[node]
+	if within.borrower != nil {
+		free.cpus += p.lent(node, func(l loan) bool { return mayPreempt(within.borrower, l.qos) })
 	}
 	for _, point := range p.checkpoints[node] {
 		if within.meets(point.hold) {

@@ -16,9 +16,12 @@ func (p *pass) exiting(node int) (sum room) {
 		if h.Lent {
 			freed.cpus = 0
 		}
-		if job := p.view.Holder(h); job == nil || leaving(job) {
+		switch job := p.view.Holder(h); {
+		case h.Stray != nil:
+			// It has no job, and yet runs on.
+		case job == nil || leaving(job):
 			sum = sum.plus(1, freed)
-		} else if job.Run.Suspend {
+		case job.Run.Suspend:
 			sum.cpus += freed.cpus
 		}
 	}
@@ -34,12 +37,28 @@ func (p *pass) honourClaims() {
 			p.Preemptions = append(p.Preemptions, &api.PreemptOp{Claim: &api.Placement{Job: job.ID().Ref(), Revision: job.Revision}})
 			continue
 		}
-		if put(&p.settled, job.ID(), true); p.roomFor(e.request, takes, func(int) room { return room{} }, nil) {
+		if p.roomFor(e.request, takes, func(int) room { return room{} }, nil) {
 			p.start(e, takes)
+			takes = nil
 		} else {
 			p.occupy(e, takes)
 		}
+		put(&p.claims, job.ID(), takes)
 	}
+}
+
+// startElsewhere is the turn of a job whose victims have yet to go, which may take long. It takes other room that has come free.
+func (p *pass) startElsewhere(e *entry, claim []take, s strictness) {
+	amount := fsm.AmountOf(p.requestOf(e).totals, len(claim))
+	e.lane.count(-1, amount)
+	if now, over := p.searchNow(e, s); over == nil {
+		if takes := now.find(); takes != nil {
+			p.start(e, inCountingOrder(takes, p.names))
+			p.claims[e.id()] = nil
+			return
+		}
+	}
+	e.lane.count(1, amount)
 }
 
 // claimed is a job's claim, or nil if the job would not start there once its victims have gone.
@@ -50,7 +69,7 @@ func (p *pass) claimed(e *entry) (takes []take) {
 		if !ok || !p.up.has(node) || !nodes.has(node) {
 			return nil
 		}
-		takes = append(takes, take{node, partRoom(part), part.Slots, part.OmpThreads})
+		takes = append(takes, take{node: node, room: partRoom(part), slots: part.Slots, threads: part.OmpThreads})
 	}
 	over, maxNodes := p.checkLimits(e, &reach{}, hard)
 	if over != nil || len(takes) > maxNodes || !fsm.Ready(e.job) || e.lane.queue.GetStopped() || p.atArrayLimit(e.id()) || !p.roomFor(e.request, takes, p.exiting, leaving) {
@@ -62,8 +81,33 @@ func (p *pass) claimed(e *entry) (takes []take) {
 func (p *pass) roomFor(r *request, takes []take, more func(node int) room, gone func(*api.Job) bool) bool {
 	admits := p.amongTenants(r, p.now, gone)
 	return !slices.ContainsFunc(takes, func(t take) bool {
-		return !p.available(t.node, &reach{lent: true}, more(t.node)).covers(t.room) || admits != nil && !admits(t.node)
+		return !p.available(t.node, &reach{borrower: r.qos}, more(t.node)).covers(t.room) || admits != nil && !admits(t.node)
 	})
+}
+
+// loan is the CPUs that a suspended job has on a node. Only a job that may evict it can borrow them.
+type loan struct {
+	placement uint64
+	qos       *api.Qos
+	cpus      int64
+}
+
+func (p *pass) loansOn(node string) (loans []loan) {
+	for h := range p.view.Holdings(node) {
+		if job := p.view.Holder(h); h.Lent && job != nil {
+			loans = append(loans, loan{h.Placement, qosOf(p.policy, job.Spec), int64(h.Part.Cpus)})
+		}
+	}
+	return loans
+}
+
+func (p *pass) lent(node int, counts func(loan) bool) (cpus int64) {
+	for _, l := range p.loans[node] {
+		if counts(l) {
+			cpus += l.cpus
+		}
+	}
+	return cpus
 }
 
 // resumeSuspended gives suspended jobs their CPUs back before any waiting job has a turn.
@@ -71,13 +115,13 @@ func (p *pass) resumeSuspended() {
 	for job := range p.view.Suspending() {
 		if job.State != api.Suspended || slices.ContainsFunc(job.Run.Parts, func(part *api.Part) bool {
 			node, ok := p.position(part.Node)
-			return !ok || p.free[node].cpus+p.lent[node] < int64(part.Cpus)
+			return !ok || p.free[node].cpus+p.lent(node, func(loan) bool { return true }) < int64(part.Cpus)
 		}) {
 			continue
 		}
 		for _, part := range job.Run.Parts {
 			node, _ := p.position(part.Node)
-			p.lent[node] -= int64(part.Cpus)
+			p.loans[node] = slices.DeleteFunc(p.loans[node], func(l loan) bool { return l.placement == job.Run.Placement })
 			p.changeFree(node, room{})
 		}
 		p.Resumes = append(p.Resumes, &api.ResumeOp{Job: job.ID().Ref()})

@@ -68,10 +68,10 @@ func (p *pass) survey(health Health, now time.Time) {
 	p.up, p.free = p.none(), make([]room, len(p.nodes))
 	for i, node := range p.nodes {
 		// Unlike the state's own sum this shows a debt, as on a node that came back smaller than what runs on it.
-		p.free[i] = roomOf(node.Free())
-		p.free[i].cpus = p.total[i].cpus - int64(node.Used.CPUs) - int64(node.Lent)
+		p.free[i] = p.total[i].plus(-1, roomOf(node.Used))
+		p.free[i].cpus -= int64(node.Lent)
 		if node.Lent > 0 {
-			put(&p.lent, i, int64(node.Lent))
+			put(&p.loans, i, p.loansOn(node.Name))
 		}
 		if state, reason := StateOf(node, health, now); state == Up {
 			p.up.set(i)

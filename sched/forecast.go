@@ -36,6 +36,8 @@ func (e *Explainer) InFull(job *api.Job) *api.Explanation {
 		full.ExpectedStartNs, full.StartNote = job.NotBeforeNs, "at the earliest"
 	case why.Reason == api.ReasonPaused || why.Reason == api.ReasonDependency:
 		full.StartNote = "it is not in line yet"
+	case fresh.pastLimitAlone(entry):
+		full.StartNote = "it waits for its limit to be raised"
 	case e.atOwnLimit(job):
 		full.StartNote = "it waits for one of its array's members to end"
 	case len(job.Claim) > 0 || o.preempts:
@@ -95,6 +97,8 @@ func (e *Explainer) expect(job *api.Job, o outcome, full *api.Explanation) {
 		}
 	}
 	switch {
+	case from >= fsm.Forever && len(e.pass.loans) > 0:
+		full.StartNote = "it waits for jobs that are suspended or have no walltime"
 	case from >= fsm.Forever:
 		full.StartNote = "it waits for jobs that have no walltime"
 	case exact:

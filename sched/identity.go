@@ -82,11 +82,15 @@ func (p *pass) ownerOf(user fsm.Party) *owner {
 	return o
 }
 
+func (l *lane) count(sign int64, amount fsm.Amount) {
+	for _, t := range l.tallies {
+		t.placed = t.placed.Plus(sign, amount)
+	}
+}
+
 // charge counts a job that takes room towards its parties' limits and shares.
 func (p *pass) charge(l *lane, r *request, takes []take) {
-	for _, t := range l.tallies {
-		t.placed = t.placed.Plus(1, fsm.AmountOf(r.totals, len(takes)))
-	}
+	l.count(1, fsm.AmountOf(r.totals, len(takes)))
 	var held room
 	for _, t := range takes {
 		held = held.plus(1, t.room)

@@ -3,6 +3,7 @@ package sched
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 
 	"github.com/batchd/batchd/api"
@@ -98,7 +99,7 @@ func (x *excess) String() string {
 	case x.waiting:
 		return fmt.Sprintf("%s has %s waiting before it, and its soft limit is %s", x.party, x.amount(x.has), limit)
 	case x.noun == "job":
-		return fmt.Sprintf("%s has %s running or due to, and its %s is %s", x.party, x.amount(x.has), kind, limit)
+		return fmt.Sprintf("%s has %s running or due to start, and its %s is %s", x.party, x.amount(x.has), kind, limit)
 	case x.size:
 		limit = units.FormatSize(uint64(x.limit))
 	}
@@ -132,6 +133,13 @@ func (p *pass) checkLimits(e *entry, within *reach, asked strictness) (_ *excess
 		maxNodes = int(min(int64(maxNodes), s.of(t.limits.Nodes)-has.Nodes))
 	}
 	return nil, maxNodes
+}
+
+// pastLimitAlone reports whether a job would pass a hard limit even if nothing else ran.
+func (p *pass) pastLimitAlone(e *entry) bool {
+	return slices.ContainsFunc(e.lane.tallies, func(t *tally) bool {
+		return exceeded(t.party, t.limits, fsm.Amount{}, e.request.amount(), hard) != nil
+	})
 }
 
 // promise keeps smaller jobs of one party from overtaking an overdue job under that party's limit for ever. It holds no node.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/batchd/batchd/api"
+	"github.com/batchd/batchd/api/units"
 	"github.com/batchd/batchd/fsm"
 )
 
@@ -89,6 +90,9 @@ func (e *Explainer) inLine(job *api.Job) Why {
 
 func (e *Explainer) when(h *hold) string {
 	if h.from == fsm.Forever {
+		if len(e.pass.loans) > 0 {
+			return "once jobs that are suspended or have no walltime end"
+		}
 		return "once jobs without a walltime end"
 	}
 	return "in " + e.until(h.from)
@@ -112,6 +116,9 @@ func (e *Explainer) obstacleTo(job *api.Job, own *hold) obstacle {
 		maxNodes = max(maxNodes, len(own.takes))
 	} else if over != nil {
 		return obstacle{Why: Why{api.ReasonLimit, over.String()}}
+	}
+	if text := e.barredForGood(r); text != "" {
+		return obstacle{Why: Why{api.ReasonReservation, text}}
 	}
 	if e.unheld == nil {
 		e.unheld = p.poolWithin(reach{})
@@ -171,12 +178,9 @@ func (e *Explainer) rival(r *request, within *reach) *hold {
 func (e *Explainer) lackOfRoom(entry *entry, s search) obstacle {
 	p := e.pass
 	if !p.couldRun(s) {
-		if e.idle == nil {
-			e.idle = p.idlePool(p.all)
-		}
 		maxNodes, err := aloneWithinLimits(p.policy, s.spec)
 		if err == nil {
-			err = feasibleIn(e.idle, s.spec, maxNodes)
+			err = feasibleIn(e.allIdle(), s.spec, maxNodes)
 		}
 		if errors.Is(err, ErrNoNodes) {
 			return obstacle{Why: Why{api.ReasonResources, err.Error()}}
@@ -188,6 +192,13 @@ func (e *Explainer) lackOfRoom(entry *entry, s search) obstacle {
 		return obstacle{Why: Why{api.ReasonLimit, e.needs(s) + ", which is all that its limits on nodes leave"}}
 	}
 	return obstacle{Why{api.ReasonResources, e.needs(s)}, e.rival(entry.request, nil)}
+}
+
+func (e *Explainer) allIdle() *pool {
+	if e.idle == nil {
+		e.idle = e.pass.idlePool(e.pass.all)
+	}
+	return e.idle
 }
 
 // needs sets what a job needs against what a search finds.
@@ -243,6 +254,24 @@ func (e *Explainer) shut(r *request) string {
 		return fmt.Sprintf("its reservation %s opens in %s, at %s", r.spec.Reservation, e.until(w.start), e.clock(w.start))
 	}
 	return fmt.Sprintf("its reservation %s is over: free it with batchd alter --reservation '', or cancel it", r.spec.Reservation)
+}
+
+// barredForGood names a reservation without which a job could run, and with which it never can.
+func (e *Explainer) barredForGood(r *request) string {
+	p := e.pass
+	i := slices.IndexFunc(p.windows, func(w *schedule) bool { return w.nodes.meets(r.allowed) && w.barsForGood(r, p.now) })
+	if i < 0 {
+		return ""
+	}
+	s, w := r.in(e.allIdle()), p.windows[i]
+	open := s
+	if open.nodes = p.everOpen(r); open.fit() != nil || s.fit() == nil {
+		return ""
+	}
+	if w.longestGap() == 0 {
+		return fmt.Sprintf("the reservation %s takes the nodes that it needs, and has no end", w.Name)
+	}
+	return fmt.Sprintf("the reservation %s recurs, so it can start only with a walltime of at most %s: change that with batchd alter", w.Name, units.FormatDuration(time.Duration(w.longestGap())))
 }
 
 // barred names the first window that keeps a job off nodes with room.

@@ -40,6 +40,8 @@ type victim struct {
 type victims struct {
 	all  []*victim
 	most *pool
+	// grace is the longest that any of them has to checkpoint.
+	grace time.Duration
 }
 
 // evictions is what a pass knows of who could go, and who is going.
@@ -58,7 +60,9 @@ func (p *pass) victimsOf(qos *api.Qos) *victims {
 	for _, job := range p.view.Placed() {
 		if of := qosOf(p.policy, job.Spec); fsm.Preemptible(job) && !p.chosen(job) && mayPreempt(qos, of) {
 			if found := p.victimOf(job, of); found != nil {
-				v.all = append(v.all, found)
+				if v.all = append(v.all, found); found.mode == api.Preemption_PREEMPTION_CHECKPOINT {
+					v.grace = max(v.grace, time.Duration(of.CheckpointGraceSeconds)*time.Second)
+				}
 			}
 		}
 	}
@@ -69,7 +73,7 @@ func (p *pass) victimsOf(qos *api.Qos) *victims {
 		}
 	}
 	freed := p.freedBy(v.all)
-	v.most = p.newPool(p.up, p.packing(), func(node int) room { return p.available(node, &reach{lent: true}, freed[node]) })
+	v.most = p.newPool(p.up, p.packing(), func(node int) room { return p.available(node, &reach{borrower: qos}, freed[node]) })
 	put(&p.victims, qos, v)
 	return v
 }
@@ -128,6 +132,7 @@ func (p *pass) preempt(e *entry, s search) bool {
 		return false
 	}
 	v := p.victimsOf(s.qos)
+	s.nodes = s.nodes.and(p.outsideWindows(s.request, p.now+int64(v.grace)))
 	if s.pool, s.admits = v.most, nil; s.fit() == nil {
 		return false
 	}
@@ -151,7 +156,7 @@ func (p *pass) preempt(e *entry, s search) bool {
 
 // evictFirst finds room by evicting the fewest victims from the front of the list, then spares those that are not needed for it.
 func (p *pass) evictFirst(s search, within reach, v *victims) *eviction {
-	within.lent = true
+	within.borrower = s.qos
 	var freed []room
 	going := map[*api.Job]bool{}
 	s.admits = p.amongTenants(s.request, p.now, func(job *api.Job) bool { return leaving(job) || going[job] || p.evicted(job) })
@@ -200,7 +205,7 @@ func (p *pass) evicted(job *api.Job) bool {
 
 func (p *pass) commit(e *entry, found *eviction) {
 	// Which GPUs the job gets is settled when it starts.
-	op := &api.PreemptOp{Claim: p.placement(e, found.takes, func(node int) uint64 { return p.nodes[node].Total().GPUs })}
+	op := &api.PreemptOp{Claim: p.placement(e, inCountingOrder(found.takes, p.names), func(node int) uint64 { return p.nodes[node].Total().GPUs })}
 	for _, v := range found.victims {
 		put(&p.told, v.job, v.mode)
 		op.Victims = append(op.Victims, &api.Victim{

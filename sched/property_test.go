@@ -66,12 +66,21 @@ func randomJob(t *rapid.T) *api.JobSpec {
 	return spec
 }
 
+func randomNode(t *rapid.T) *api.Capacity {
+	return &api.Capacity{
+		Cpus: oneOf[uint32](t, 4, 2, 8), Gpus: oneOf[uint32](t, 0, 2), MemBytes: oneOf[uint64](t, 4<<30, 16<<30),
+		Features: append(oneOf(t, nil, []string{"ib"}), oneOf(t, "switch=a", "switch=b")),
+	}
+}
+
 // audit checks every plan of a world against the rules, by sums of its own.
 type audit struct {
 	*world
 	// first is the job at the head of the line, and by the time that it was promised.
 	first api.JobID
 	by    int64
+	// owed is when each job for which others were evicted must have started.
+	owed map[api.JobID]time.Time
 }
 
 func TestRandomWorlds(t *testing.T) {
@@ -84,16 +93,14 @@ func TestRandomWorlds(t *testing.T) {
 			}
 		})
 		for i := range rapid.IntRange(1, 5).Draw(t, "nodes") {
-			a.addNode(fmt.Sprint("n", i), &api.Capacity{
-				Cpus: oneOf[uint32](t, 4, 2, 8), Gpus: oneOf[uint32](t, 0, 2), MemBytes: oneOf[uint64](t, 4<<30, 16<<30),
-				Features: append(oneOf(t, nil, []string{"ib"}), oneOf(t, "switch=a", "switch=b")),
-			})
+			a.addNode(fmt.Sprint("n", i), randomNode(t))
 		}
 		planned := func(d Decisions) {
 			a.checkNodes()
 			a.checkLimits()
 			a.checkStarts(d)
 			a.checkReasons(d)
+			a.checkEvictions(d)
 			if !preempts {
 				a.checkPromise(d)
 			}
@@ -103,7 +110,7 @@ func TestRandomWorlds(t *testing.T) {
 				a.runs[number] = oneOf(t, 40*time.Minute, time.Minute, 2*time.Hour)
 			}
 			if oneOf(t, false, false, false, false, false, false, false, true) {
-				a.busy, a.by = oneOf(t, map[string]string{}, map[string]string{"n1": "load"}), 0
+				a.busy, a.by, a.owed = oneOf(t, map[string]string{}, map[string]string{"n1": "load"}), 0, nil
 			}
 			a.runUntil(a.now.Add(oneOf(t, 0, time.Minute, 20*time.Minute)), planned)
 		}
@@ -248,6 +255,27 @@ func (a *audit) checkPromise(d Decisions) {
 	// Past a soft limit a job has no promise, and one that is not firm lapses once its limits are reached.
 	if a.first, a.by = id, 0; at < fsm.Forever && (firm || !p.policy.Backfill.Predict && len(first.lane.tallies) == 0) && !a.overSoft(first.job) {
 		a.by = at
+	}
+}
+
+// checkEvictions sees that a job for which others are evicted keeps its claim, and starts once a checkpoint's grace is over.
+func (a *audit) checkEvictions(d Decisions) {
+	for id, by := range a.owed {
+		if a.now.After(by) {
+			a.t.Fatalf("others were evicted for job %s, which has not started by %v", id, by)
+		}
+	}
+	for _, op := range d.Preemptions {
+		id := op.Claim.Job.ID()
+		if _, owed := a.owed[id]; owed {
+			a.t.Fatalf("others were evicted for job %s, which changes its claim to %v", id, op)
+		}
+		if len(op.Victims) > 0 {
+			put(&a.owed, id, a.now.Add(time.Minute))
+		}
+	}
+	for _, start := range d.Starts {
+		delete(a.owed, start.Job.ID())
 	}
 }
 

@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"strings"
 	"time"
 
 	"github.com/batchd/batchd/api"
@@ -50,10 +51,8 @@ func (c *cluster) request(job *api.Job) *request {
 		r.allowed = r.allowed.andNot(c.named(avoided))
 	}
 	if r.totals.Chunks > 1 {
-		c.confine(r, r.siteSets(c.policy))
-		if resources.NodeSet != "" {
-			c.confine(r, []string{resources.NodeSet})
-		}
+		site := r.siteSets(c.policy)
+		r.confined, r.sets = len(site) > 0 || resources.NodeSet != "", c.setsWithin(site, resources.NodeSet)
 	}
 	return r
 }
@@ -65,24 +64,27 @@ func (r *request) siteSets(p *api.Policy) []string {
 	return p.NodeSets
 }
 
-// confine keeps a request within one of the sets that some features or keys make, as well as within those that it has.
-func (c *cluster) confine(r *request, names []string) {
-	if len(names) == 0 {
-		return
+// setsWithin is the sets that keep to one of the site's and to one of a job's own. Either may be missing.
+func (c *cluster) setsWithin(site []string, own string) []bitmap {
+	switch {
+	case own == "":
+		return c.setsOf(site)
+	case len(site) == 0:
+		return c.setsOf([]string{own})
 	}
-	sets := c.setsOf(names)
-	if r.confined {
-		var both []bitmap
-		for _, a := range r.sets {
-			for _, b := range sets {
+	key := strings.Join(site, "\x00") + "\x00" + own
+	both, known := c.sets[key]
+	if !known {
+		for _, a := range c.setsOf(site) {
+			for _, b := range c.setsOf([]string{own}) {
 				if a.countShared(b) > 1 {
 					both = append(both, a.and(b))
 				}
 			}
 		}
-		sets = both
+		put(&c.sets, key, both)
 	}
-	r.confined, r.sets = true, sets
+	return both
 }
 
 // amount is the least that the request counts for under limits.

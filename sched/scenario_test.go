@@ -119,6 +119,12 @@ func (s *scenario) do(command string, args []string) {
 		for _, name := range must(units.ExpandNames(args[0])) {
 			s.addNode(name, &api.Capacity{Cpus: set.count("cpus"), Gpus: set.count("gpus"), MemBytes: setting(set, "mem", units.ParseSize), Features: set.list("features")})
 		}
+	case "hosts":
+		var names []string
+		for _, part := range s.job(args[0]).Run.Parts {
+			names = append(names, part.Node)
+		}
+		s.printf("%s", strings.Join(names, " "))
 	case "submit":
 		for _, name := range must(units.ExpandNames(args[0])) {
 			s.submitNamed(name, settingsOf(args[1:]))
@@ -176,6 +182,9 @@ func (s *scenario) submitNamed(name string, set settings) {
 	}
 	if set.has("chunks") {
 		chunk.Count, spec.Resources.Arrangement = set.count("chunks"), api.Arrangement_ARRANGEMENT_FREE
+	}
+	if set.has("before") {
+		spec.Dependencies = []*api.Dependency{{Job: s.job(set["before"]).ID().Ref(), Before: true}}
 	}
 	if set.has("array") {
 		spec.Array = &api.ArraySpec{Ranges: []*api.IndexRange{{First: 1, Last: set.count("array")}}, Limit: set.count("limit")}

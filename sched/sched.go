@@ -69,17 +69,16 @@ type pass struct {
 	wake int64
 
 	// free is each node's room less what is lent. Claims can take it below zero.
-	free []room
-	// lent is the CPUs of suspended jobs, by node.
-	lent     map[int]int64
+	free     []room
+	loans    map[int][]loan
 	freeCPUs int64
 	pools    []reachPool
 	// bookings is the room that this pass has given away, now or for later.
 	bookings  []booking
 	gpusTaken map[int]uint64
 	parts     int
-	// settled holds the jobs that have a claim, which take no turn.
-	settled map[api.JobID]bool
+	// claims holds the room that each job with a claim still waits for, or nil if it has started.
+	claims map[api.JobID][]take
 	// members counts this pass's starts and claims for each array.
 	members map[uint64]uint32
 

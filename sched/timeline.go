@@ -11,8 +11,8 @@ import (
 
 const (
 	maxHolds = 256
-	// maxStretches bounds the search for a gap between recurring windows.
-	maxStretches = 64
+	// These bound the search for a gap between recurring windows: in all, and once every job has ended.
+	maxStretches, maxIdleStretches = 1024, 64
 )
 
 // hold is room that is kept for a waiting job. from is Forever if it waits for jobs without a walltime.
@@ -137,7 +137,7 @@ func (p *pass) earliest(s search, after int64) (int64, []take) {
 	p.rewind()
 	// A job past its walltime is about to end.
 	from := after + 1
-	for range maxStretches + len(p.holds) {
+	for n, idle := 0, 0; n < maxStretches && idle < maxIdleStretches+len(p.holds); n++ {
 		until := p.nextObstacle(s.request, from)
 		if at, takes := p.earliestBetween(s, from, until); takes != nil {
 			return at, takes
@@ -145,7 +145,9 @@ func (p *pass) earliest(s search, after int64) (int64, []take) {
 		if until >= fsm.Forever {
 			break
 		}
-		from = until
+		if from = until; p.timeline.cursor == len(p.timeline.events) {
+			idle++
+		}
 	}
 	return from, nil
 }

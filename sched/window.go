@@ -48,12 +48,15 @@ type schedule struct {
 	zone  *time.Location
 	first window
 	nodes bitmap
+	// gap is the longest time between two windows in the next weeks, once gapKnown.
+	gap      int64
+	gapKnown bool
 }
 
 func schedules(c *cluster, now time.Time) (found []*schedule) {
 	for _, r := range c.view.Reservations() {
 		if w := windowAfter(r, now.UnixNano(), now.Location()); w.exists() {
-			found = append(found, &schedule{r, now.Location(), w, c.reserved(r)})
+			found = append(found, &schedule{Reservation: r, zone: now.Location(), first: w, nodes: c.reserved(r)})
 		}
 	}
 	return found
@@ -80,6 +83,22 @@ func (s *schedule) bars(r *request, from int64) bool {
 	return w.exists() && w.start < from+r.duration && !policy.InReservation(s.Reservation, r.spec)
 }
 
+// barsForGood reports whether the reservation never ends, and leaves a job no gap that is long enough.
+func (s *schedule) barsForGood(r *request, now int64) bool {
+	return s.EndNs == 0 && s.bars(r, now) && r.duration > s.longestGap()
+}
+
+func (s *schedule) longestGap() int64 {
+	const twoWeeks = int64(14 * 24 * time.Hour)
+	for w := s.first; !s.gapKnown; {
+		next := s.after(w.end)
+		if s.gapKnown = !next.exists() || w.start > s.first.start+twoWeeks; !s.gapKnown {
+			s.gap, w = max(s.gap, next.start-w.end), next
+		}
+	}
+	return s.gap
+}
+
 // reserved is a reservation's nodes. Nil has none.
 func (c *cluster) reserved(r *api.Reservation) bitmap {
 	switch {
@@ -92,9 +111,17 @@ func (c *cluster) reserved(r *api.Reservation) bitmap {
 }
 
 func (p *pass) outsideWindows(r *request, from int64) bitmap {
-	nodes := r.allowed
+	return p.outside(r.allowed, func(s *schedule) bool { return s.bars(r, from) })
+}
+
+// everOpen is the nodes that reservations leave a job sooner or later.
+func (p *pass) everOpen(r *request) bitmap {
+	return p.outside(r.allowed, func(s *schedule) bool { return s.barsForGood(r, p.now) })
+}
+
+func (p *pass) outside(nodes bitmap, bars func(*schedule) bool) bitmap {
 	for _, s := range p.windows {
-		if s.bars(r, from) {
+		if s.nodes.meets(nodes) && bars(s) {
 			nodes = nodes.andNot(s.nodes)
 		}
 	}
@@ -108,7 +135,7 @@ func (p *pass) nextWindowChange(r *request, from int64) int64 {
 		switch w := s.after(from); {
 		case s.Name == r.spec.Reservation:
 			next = min(next, s.nextChange(from))
-		case !w.exists() || policy.InReservation(s.Reservation, r.spec) || s.nodes.countShared(r.allowed) == 0:
+		case !w.exists() || policy.InReservation(s.Reservation, r.spec) || !s.nodes.meets(r.allowed):
 		case w.start < from+r.duration:
 			next = min(next, w.end)
 		default:
