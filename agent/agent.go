@@ -33,6 +33,8 @@ type Config struct {
 	HealthCheck        string
 	HealthInterval     time.Duration
 	Prologue, Epilogue string
+	// GaugeInterval is how often memory, disks and load are looked at. Zero is four times a second.
+	GaugeInterval time.Duration
 	// ScratchDir holds each job's TMPDIR.
 	ScratchDir string
 	// Ephemeral makes Run end every job, and the supervisor, before it returns.

@@ -43,7 +43,7 @@ func probesFor(config Config, dirs []string) []probe {
 	}
 	// A gauge keeps its first words while its trouble lasts, so that moving numbers are not gossiped.
 	gauge := func(look func(ctx context.Context, busy bool) string) {
-		probes = append(probes, probe{gaugeInterval, func(ctx context.Context, last string) string {
+		probes = append(probes, probe{cmp.Or(config.GaugeInterval, gaugeInterval), func(ctx context.Context, last string) string {
 			if trouble := look(ctx, last != ""); trouble != "" {
 				return cmp.Or(last, trouble)
 			}

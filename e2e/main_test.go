@@ -10,9 +10,11 @@ import (
 
 	"github.com/batchd/batchd/e2e/need"
 	"github.com/batchd/batchd/e2e/rig"
+	"github.com/batchd/batchd/e2e/swarm"
 )
 
 func TestMain(m *testing.M) {
+	swarm.Main()
 	defer rig.RemoveBinary()
 	m.Run()
 }

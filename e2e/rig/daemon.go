@@ -22,6 +22,8 @@ type Daemon struct {
 	Name, Address, Socket, DataDir string
 	// Args is the command line after the binary. Of a flag given twice, the last counts.
 	Args []string
+	// Program, if set, is run in place of batchd.
+	Program string
 	// Mounts maps a path to the file or directory that the daemon and its jobs find there instead. It needs Isolated.
 	Mounts map[string]string
 
@@ -91,7 +93,7 @@ func (d *Daemon) launch() {
 	log, err := os.OpenFile(d.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	c.check(err)
 	defer log.Close()
-	args := slices.Concat(d.namespaces(), []string{cmp.Or(d.binary, c.binary)}, d.Args)
+	args := slices.Concat(d.namespaces(), []string{cmp.Or(d.Program, d.binary, c.binary)}, d.Args)
 	cmd, exited := exec.Command(args[0], args[1:]...), make(chan struct{})
 	cmd.Dir, cmd.Env, cmd.SysProcAttr, cmd.Stdout, cmd.Stderr = c.Dir, c.environment(d.account), d.account.attributes(), log, log
 	c.check(cmd.Start())
