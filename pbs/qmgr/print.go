@@ -77,7 +77,10 @@ func (e *Editor) fields(c Command, name string, scheduling bool) ([]Field, error
 		return nil, unknownNode(name)
 	}
 	offer := e.nodes.live[name].GetFacts().GetCapacity()
-	shown := &api.ListedNode{Cpus: new(offer.GetCpus()), Features: offer.GetFeatures(), MemBytes: e.Listed(name).GetMemBytes()}
+	if offer == nil {
+		return nil, nil
+	}
+	shown := &api.ListedNode{Cpus: &offer.Cpus, Features: offer.Features, MemBytes: e.Listed(name).GetMemBytes()}
 	if offer.GetGpus() > 0 {
 		shown.Gpus = &offer.Gpus
 	}
