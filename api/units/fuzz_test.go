@@ -48,7 +48,7 @@ func FuzzRecurrence(f *testing.F) {
 }
 
 func FuzzTime(f *testing.F) {
-	for _, seed := range []string{"2027-03-01 18:00", "18:00", "+2h", "2027-03-01T18:00:00+01:00", "3d"} {
+	for _, seed := range []string{"2027-03-01 18:00", "18:00", "+2h", "2027-03-01T18:00:00+01:00", "3d", "9999-01-01 00:00", "0001-01-01", "+100000d", "100000d"} {
 		f.Add(seed)
 	}
 	now := time.Date(2027, 1, 4, 12, 0, 0, 0, time.UTC)
