@@ -99,7 +99,7 @@ func guards(s subjects) map[string]guard {
 		"Batch/RemoveServer":      {allowed: operator, request: &api.RemoveServerRequest{Name: "none"}, then: notFound},
 		"Batch/PauseCluster":      {allowed: operator, request: &api.PauseClusterRequest{Resume: true}},
 		"Batch/Backup":            {allowed: operator},
-		"Batch/CreateToken":       {allowed: operator, request: &api.CreateTokenRequest{Role: api.Role_ROLE_AGENT, SecretHash: pki.Hash(nil), TtlSeconds: 1}},
+		"Batch/CreateToken":       {allowed: operator, request: &api.CreateTokenRequest{Role: api.Role_ROLE_AGENT, SecretHash: pki.Hash([]byte(pki.NewSecret()))}},
 		"Batch/ListTokens":        {allowed: operator},
 		"Batch/RevokeToken":       {allowed: operator, request: &api.RevokeTokenRequest{Ids: []string{"none"}}, then: notFound},
 

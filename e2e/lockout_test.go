@@ -2,9 +2,11 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -59,7 +61,7 @@ func TestRemovedDaemonsLoseTheirOpenStreamsEverywhere(t *testing.T) {
 		for err == nil {
 			_, err = watch.Receive()
 		}
-		want(t, "the stream was cut: "+err.Error(), err != io.EOF && ctx.Err() == nil, true)
+		want(t, "the stream was cut: "+err.Error(), !errors.Is(err, io.EOF) && ctx.Err() == nil, true)
 		lockedOut := func(err error) bool {
 			return connect.CodeOf(err) == connect.CodePermissionDenied && strings.Contains(client.Message(err), "was removed")
 		}
@@ -129,7 +131,7 @@ func TestCertificatesRenewThemselves(t *testing.T) {
 	}
 
 	withToken := expired.Args
-	expired.Args = append(expired.Args[:len(expired.Args):len(expired.Args)], "--token-file", "")
+	expired.Args = append(slices.Clip(expired.Args), "--token-file", "")
 	wantRefusal(t, expired.Fail(), "certificate expired", "--token-file")
 	expired.Args = withToken
 	for d := range ages {

@@ -31,7 +31,7 @@ func pageCommands(t *testing.T) (sections []string, commands map[string][]string
 	want(t, "error", err, nil)
 	commands = map[string][]string{}
 	section, inBlock := "", false
-	for _, line := range strings.Split(string(page), "\n") {
+	for line := range strings.SplitSeq(string(page), "\n") {
 		switch {
 		case strings.HasPrefix(line, "```"):
 			inBlock = !inBlock

@@ -98,7 +98,7 @@ func (m *Machine) adopt(job *api.Job, t *api.Tenancy) {
 func (m *Machine) addPart(job *api.Job, h *api.Holding, t *api.Tenancy) {
 	run := job.Run
 	others := slices.DeleteFunc(slices.Clone(run.Parts), func(part *api.Part) bool { return part.Node == h.Part.Node })
-	if run.Parts = append(others, h.Part); h.Rank == 0 {
+	if run.Parts = slices.Concat(others, []*api.Part{h.Part}); h.Rank == 0 {
 		run.Parts, job.StartedAtNs = slices.Concat([]*api.Part{h.Part}, others), cmp.Or(t.StartedAtNs, job.StartedAtNs)
 	}
 	run.Remaining++

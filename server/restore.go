@@ -67,10 +67,10 @@ func (settings Rescue) run(work func(*rescue) error) (Rescued, error) {
 		}
 	}
 	daemon, err := host.OpenDirectory(api.Role_ROLE_SERVER, settings.Config)
-	defer daemon.Close()
 	if err != nil {
 		return Rescued{}, err
 	}
+	defer daemon.Close()
 	r := &rescue{Rescue: settings, daemon: daemon, staging: filepath.Join(settings.DataDir, "rescue.tmp")}
 	if err := errors.Join(os.RemoveAll(r.staging), os.Mkdir(r.staging, 0o700)); err != nil {
 		return Rescued{}, err

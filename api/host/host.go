@@ -69,7 +69,11 @@ type Daemon struct {
 func OpenDirectory(role api.Role, config Config) (*Daemon, error) {
 	d := &Daemon{Config: config, Role: role}
 	d.credentials.stored = &api.Credentials{}
-	return d, d.lockDataDir()
+	if err := d.lockDataDir(); err != nil {
+		d.Close()
+		return nil, err
+	}
+	return d, nil
 }
 
 // Open claims the data directory, port and socket, or says in one line which is taken.

@@ -53,10 +53,12 @@ func FuzzTime(f *testing.F) {
 	}
 	now := time.Date(2027, 1, 4, 12, 0, 0, 0, time.UTC)
 	f.Fuzz(func(t *testing.T, text string) {
-		for _, parse := range []func(string, time.Time) (time.Time, error){ParseTime, ParsePast} {
-			// Times are stored as nanoseconds.
-			if at, err := parse(text, now); err == nil && !time.Unix(0, at.UnixNano()).Equal(at) {
-				t.Fatalf("%q is read as %v, which cannot be stored", text, at)
+		if at, err := ParsePast(text, now); err == nil && !time.Unix(0, at.UnixNano()).Equal(at) {
+			t.Fatalf("%q is read as %v, which nanoseconds cannot hold", text, at)
+		}
+		if at, err := ParseTime(text, now); err == nil {
+			if again, err := ParseTime(at.Format(time.RFC3339Nano), now); (err != nil || !again.Equal(at)) && at.Year() > 0 && at.Year() < 9999 {
+				t.Fatalf("%q is read as %v, which is read as %v: %v", text, at, again, err)
 			}
 		}
 	})

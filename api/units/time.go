@@ -149,7 +149,7 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 func ParsePast(text string, now time.Time) (time.Time, error) {
 	text = strings.TrimSpace(text)
 	if ago, err := ParseDuration(text); err == nil && strings.ContainsFunc(strings.ToLower(text), isLetter) {
-		return now.Add(-ago), nil
+		return storable(now.Add(-ago), text)
 	}
 	t, err := ParseTime(text, now)
 	if err != nil {
@@ -157,6 +157,14 @@ func ParsePast(text string, now time.Time) (time.Time, error) {
 	}
 	if isClock := strings.Contains(text, ":") && !strings.ContainsAny(text, "+-"); isClock && t.After(now) {
 		t = t.AddDate(0, 0, -1)
+	}
+	return storable(t, text)
+}
+
+// storable refuses a time that would wrap round as nanoseconds since 1970, in which jobs' times are compared.
+func storable(t time.Time, text string) (time.Time, error) {
+	if !time.Unix(0, t.UnixNano()).Equal(t) {
+		return t, fmt.Errorf("%.40q is not within the years 1678 to 2261", text)
 	}
 	return t, nil
 }
