@@ -85,13 +85,16 @@ func (r *Request) withoutHost(o Option) Option {
 
 // isRelative reports whether a path is relative whatever its variables hold.
 func isRelative(name string) bool {
+	if !strings.HasPrefix(name, "$") {
+		return !path.IsAbs(name)
+	}
 	bare := strings.NewReplacer("{", "", "}", "").Replace(name)
 	for _, relative := range []string{"$PBS_JOB", "$PBS_ARRAY", "$BATCHD_", "$USER"} {
 		if strings.HasPrefix(bare, relative) {
 			return true
 		}
 	}
-	return !path.IsAbs(name) && !strings.HasPrefix(name, "$")
+	return false
 }
 
 func (r *Request) finishStreams() {

@@ -55,6 +55,7 @@ type lineWriter struct {
 	explainer *sched.Explainer
 	entries   []*api.LineEntry
 	size      int
+	spare     spareRows
 	err       error
 }
 
@@ -105,10 +106,9 @@ func (w *lineWriter) addMembers(array *api.Job, state api.JobState, like *api.Li
 // describe gives an entry the few fields of its job that a listing shows.
 func (w *lineWriter) describe(entry *api.LineEntry, job *api.Job) {
 	spec := job.Spec
-	shown := &api.Job{
-		Number: job.Number, Index: job.Index, State: job.State, SubmittedAtNs: job.SubmittedAtNs, OperatorHold: job.OperatorHold,
-		Spec: &api.JobSpec{User: spec.User, ChargedGroup: spec.ChargedGroup, Queue: spec.Queue, Qos: spec.Qos, Account: spec.Account, Boost: spec.Boost, Resources: spec.Resources},
-	}
+	shown, shownSpec := w.spare.at(len(w.entries))
+	*shownSpec = api.JobSpec{User: spec.User, ChargedGroup: spec.ChargedGroup, Queue: spec.Queue, Qos: spec.Qos, Account: spec.Account, Boost: spec.Boost, Resources: spec.Resources}
+	*shown = api.Job{Number: job.Number, Index: job.Index, State: job.State, SubmittedAtNs: job.SubmittedAtNs, OperatorHold: job.OperatorHold, Spec: shownSpec}
 	if entry.Job = shown; job.State.Placed() {
 		run := job.Run
 		shown.StartedAtNs, shown.Run = job.StartedAtNs, &api.Run{Parts: run.Parts, PlacedAtNs: run.PlacedAtNs, SuspendedAtNs: run.SuspendedAtNs, SuspendedNs: run.SuspendedNs}

@@ -19,6 +19,7 @@ type pageWriter struct {
 	jobs         []*api.Job
 	environments []*api.Blob
 	bytes        int
+	spare        spareRows
 }
 
 func (w *pageWriter) add(job *api.Job) error {
@@ -76,7 +77,7 @@ func (b batchService) ListJobs(ctx context.Context, request *api.ListJobsRequest
 			return err
 		}
 		if request.Brief {
-			return out.add(brief(job))
+			return out.addBrief(job)
 		}
 		shown := show.row(job)
 		if request.Environments {
@@ -105,14 +106,38 @@ func (r records) known(targets []*api.Target) (known []*api.Target, err error) {
 	return known, nil
 }
 
-func brief(job *api.Job) *api.Job {
-	spec := job.Spec
-	shown := &api.Job{
-		Number: job.Number, Index: job.Index, State: job.State, EndedAtNs: job.EndedAtNs, Array: countsOf(job.Array), Unmet: job.Unmet, NotBeforeNs: job.NotBeforeNs,
-		Spec: &api.JobSpec{Name: spec.Name, User: spec.User, Queue: spec.Queue, BeginNs: spec.BeginNs, DottedIndex: spec.DottedIndex},
+// spareRows lends each page the rows of the one before it, which has been encoded by then.
+// Garbage costs a server with a long queue more than the listing itself does.
+type spareRows []*spareRow
+
+type spareRow struct {
+	job  api.Job
+	spec api.JobSpec
+}
+
+// at gives the row at a position in the page, to be overwritten whole.
+func (s *spareRows) at(position int) (*api.Job, *api.JobSpec) {
+	if position == len(*s) {
+		*s = append(*s, new(spareRow))
+	}
+	return &(*s)[position].job, &(*s)[position].spec
+}
+
+// briefPageJobs is few enough for the client to print one page while the next is made.
+const briefPageJobs = 512
+
+func (w *pageWriter) addBrief(job *api.Job) error {
+	shown, spec := w.spare.at(len(w.jobs))
+	*spec = api.JobSpec{Name: job.Spec.Name, User: job.Spec.User, Queue: job.Spec.Queue, BeginNs: job.Spec.BeginNs, DottedIndex: job.Spec.DottedIndex}
+	*shown = api.Job{
+		Number: job.Number, Index: job.Index, Spec: spec, State: job.State, EndedAtNs: job.EndedAtNs,
+		Array: countsOf(job.Array), Unmet: job.Unmet, NotBeforeNs: job.NotBeforeNs,
 	}
 	if job.Run != nil {
 		shown.Run = &api.Run{CpuTimeNs: job.Run.CpuTimeNs}
 	}
-	return shown
+	if w.jobs = append(w.jobs, shown); len(w.jobs) < briefPageJobs {
+		return nil
+	}
+	return w.flush()
 }

@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -75,6 +76,8 @@ type Call struct {
 // Main runs a command line and gives its exit status.
 func (command Command) Main(args []string) int {
 	c := &Call{Voice: steps.Voice(command.Name), Args: args, Out: bufio.NewWriterSize(os.Stdout, outputBuffer), usage: "usage: " + command.Name + " " + command.Usage}
+	// A listing streams through a tiny heap, which would otherwise be collected every few pages.
+	debug.SetGCPercent(400)
 	run := command.Run
 	switch {
 	case slices.Equal(args, []string{"--version"}):
