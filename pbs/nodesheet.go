@@ -131,7 +131,8 @@ func (s *Sheet) nodeJobs(node *api.NodeStatus) (jobs []string) {
 
 // list adds a JSON array.
 func (s *Sheet) list(key string, values []string) {
-	list := append(s.scratch[:0], '[')
+	list := s.scratch[:0]
+	list = append(list, '[')
 	for i, value := range values {
 		list = appendJSON(append(list, either(i > 0, ",", "")...), []byte(value))
 	}

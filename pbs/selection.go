@@ -124,7 +124,7 @@ func comparison(text string, parse func(string) (int64, error), of func(*api.Job
 		"ne": {true, false, true}, "ge": {false, true, true}, "gt": {false, false, true},
 	}[strings.ToLower(op)]
 	if !known {
-		return nil, errors.New("a comparison is .eq., .ne., .lt., .le., .gt. or .ge.")
+		return nil, errors.New("a comparison is eq, ne, lt, le, gt or ge, between dots")
 	}
 	value, err := parse(text)
 	return func(job *api.Job) bool { return holds[1+cmp.Compare(of(job), value)] }, err

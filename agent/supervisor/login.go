@@ -26,11 +26,11 @@ func (p *part) throughLogin(launch *api.Launch, args []string) ([]string, error)
 		return slices.Concat([]string{shell, "-l", "-c", `exec $argv`}, args), nil
 	case "csh", "tcsh":
 		// These take -l only as their sole argument, so the command comes on their input.
-		line := `setenv PATH "${PATH}":` + cshQuote(own) + "\nexec"
+		words := []string{`setenv PATH "${PATH}":` + cshQuote(own) + "\nexec"}
 		for _, arg := range args {
-			line += " " + cshQuote(arg)
+			words = append(words, cshQuote(arg))
 		}
-		file, err := p.writeFile("login", []byte(line+" </dev/null\n"))
+		file, err := p.writeFile("login", []byte(strings.Join(words, " ")+" </dev/null\n"))
 		return []string{"/bin/sh", "-c", `exec "$0" -l <"$1"`, shell, file}, err
 	}
 	return args, nil
