@@ -47,7 +47,7 @@ func TestMauiShowsJobsAndNodes(t *testing.T) {
 	maui(t, u, "diagnose -j 3", `3 +Idle DEF +4 .*`)
 	maui(t, u, "diagnose -Q", `q .* MAXPROC=4,8`)
 
-	maui(t, u, "canceljob 3.server '2[1]'", `job '3' cancelled`, `job '2\[1\]' cancelled`)
+	maui(t, u, "canceljob 3.s1 '2[1]'", `job '3' cancelled`, `job '2\[1\]' cancelled`)
 	for _, line := range []string{"checkjob 3", "checkjob 99", "showstart x", "canceljob 3", "releasehold 99"} {
 		wantRefusal(t, u.Exec("sh", "-c", line), "ERROR:  cannot locate job '"+strings.Fields(line)[1]+"'")
 	}
