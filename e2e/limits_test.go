@@ -129,12 +129,13 @@ func TestReadersThatStopHoldUpNobodyElse(t *testing.T) {
 			}
 		})
 	}
-	c.Await("many listings to have begun", func() bool { return len(begun) >= 32 })
+	const turns = 64
+	c.Await("the listings to have begun", func() bool { return len(begun) >= turns })
 	for range 3 {
 		id := c.User.Via(agent).Submit("true", "--wait")
 		want(t, "state", c.User.Via(agent).Job(id).State, "completed")
 	}
-	want(t, "most of the listings still wait their turn", len(begun) < cap(begun)/2, true)
+	want(t, "listings that do not wait their turn", len(begun), turns)
 }
 
 // keepSession is an agent that has no CPUs, as far as the leader can tell.
