@@ -93,7 +93,7 @@ func run(ctx context.Context, config Config) error {
 	if !config.Private {
 		a.gossip, err = gossip.Start(gossip.Config{
 			Host: daemon.Identity.Host(), Bind: daemon.Listener.Addr().String(), Advertise: daemon.Address,
-			Key: daemon.Identity.GossipKey, Seeds: daemon.Servers, Log: config.Log,
+			Key: daemon.Identity.GossipKey, Slowdown: daemon.GossipSlowdown, Seeds: daemon.Servers, Log: config.Log,
 		})
 		if err != nil {
 			return err

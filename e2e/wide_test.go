@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -61,4 +62,29 @@ func TestSiteWideStartsOnceOverABadLink(t *testing.T) {
 	}
 	want(t, "some messages came twice", len(nodes.Events(swarm.Repeated)) > 0, true)
 	t.Logf("%d jobs; %d messages lost, %d repeated", len(nodes.Events(swarm.Launched)), len(nodes.Events(swarm.Dropped)), len(nodes.Events(swarm.Repeated)))
+}
+
+func TestSiteWideStartsOnceOnAHundredRealNodes(t *testing.T) {
+	const width, spare = 100, 4
+	slowly := []string{"--gossip-slowdown", "20"}
+	c := rig.New(t, rig.Options{Servers: 1, ServerFlags: slowly})
+	files, names := wideSite(width+spare, 0)
+	migrate(t, c, files)
+	// Together the agents would starve the server, which at a site has a machine of its own. They
+	// join one by one, since each arrival is gossiped to all the others.
+	var agents []*rig.Daemon
+	for _, name := range names {
+		agent := c.Agent(name, slowly...)
+		agent.Program, agent.Args = "env", slices.Concat([]string{"GOMAXPROCS=1", "nice", "-n", "5", rig.Binary(t)}, agent.Args)
+		agent.Start()
+		c.AwaitNode(name, "up")
+		agents = append(agents, agent)
+	}
+	agents[0].Pause()
+	id := qsubIn(c, script(recordAttempt, "cp $PBS_NODEFILE nodefile"), "-l", fmt.Sprint("nodes=", width))
+	job := awaitWide(c, id)
+	wantLines(t, c.Lines("runs"), "1")
+	want(t, "its nodes", len(tally(job.Nodes)), width)
+	want(t, "it ran on the silent node", slices.Contains(job.Nodes, agents[0].Name), false)
+	wantEach(t, c.Lines("nodefile"), job.Nodes...)
 }

@@ -37,6 +37,8 @@ type Config struct {
 	// Bind and Advertise are HOST:PORT of the daemon's TCP port. Gossip takes PORT+1.
 	Bind, Advertise string
 	Key             []byte
+	// Slowdown, above 1, multiplies every interval and timeout.
+	Slowdown uint8
 	// Seeds gives the servers' TCP addresses.
 	Seeds func() []string
 	// OnChange hears of other members' arrivals, deaths and changes of health.
@@ -102,6 +104,9 @@ func (m *Member) create(ctx context.Context) error {
 	c.BindPort, c.AdvertiseAddr, c.AdvertisePort = int(bind.Port()), advertise.Addr().String(), int(advertise.Port())
 	c.ProbeInterval, c.ProbeTimeout, c.GossipInterval = 500*time.Millisecond, 200*time.Millisecond, 100*time.Millisecond
 	c.SuspicionMult, c.PushPullInterval, c.TCPTimeout = 3, 10*time.Second, 3*time.Second
+	for _, d := range []*time.Duration{&c.ProbeInterval, &c.ProbeTimeout, &c.GossipInterval, &c.PushPullInterval, &c.TCPTimeout} {
+		*d *= time.Duration(max(m.config.Slowdown, 1))
+	}
 	// Certificates keep names unique, so a dead member may return at once from another address.
 	c.DeadNodeReclaimTime = time.Nanosecond
 	c.Delegate, c.Events = delegate{m}, delegate{m}

@@ -87,7 +87,7 @@ func Run(ctx context.Context, config Config) error {
 	if !config.Private {
 		member, err := gossip.Start(gossip.Config{
 			Host: daemon.Identity.Host(), Bind: daemon.Listener.Addr().String(), Advertise: daemon.Address,
-			Key: daemon.Identity.GossipKey, Seeds: s.gossipSeeds, OnChange: s.heardGossip, Log: s.log,
+			Key: daemon.Identity.GossipKey, Slowdown: daemon.GossipSlowdown, Seeds: s.gossipSeeds, OnChange: s.heardGossip, Log: s.log,
 		})
 		if err != nil {
 			return err

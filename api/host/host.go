@@ -38,6 +38,8 @@ type Config struct {
 	TokenFile       string
 	// Socket is the unix socket for this host's users.
 	Socket string
+	// GossipSlowdown is for many daemons on one machine, where each late answer would cause more probes and so more late answers.
+	GossipSlowdown uint8
 	// Private marks the daemons of batchd local: they serve only their own
 	// user, do not gossip, and the agent leaves Socket to the server.
 	Private bool

@@ -93,6 +93,8 @@ func daemonFlags(cmd *cobra.Command, a *app, role api.Role, config *host.Config)
 	flags.StringVar(&config.Bind, "bind", fmt.Sprintf(":%d", port), "the `HOST:PORT` to listen on; gossip takes PORT+1")
 	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST:PORT` at which others reach this daemon (default: detected)")
 	flags.StringSliceVar(&config.Join, "join", nil, "servers to join, as `ADDR[,ADDR...]`")
+	flags.Uint8Var(&config.GossipSlowdown, "gossip-slowdown", 1, "gossip `N` times more slowly")
+	_ = flags.MarkHidden("gossip-slowdown")
 	flags.StringVar(&config.TokenFile, "token-file", "", "the `FILE` with the join token, needed once")
 	return func() error {
 		if config.Socket = a.socket; config.Socket == "" {
