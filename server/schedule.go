@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -19,11 +20,24 @@ type planner struct {
 	// The lock is held from a plan's view until its commands are applied.
 	sync.Mutex
 	quick bool
+	// failing is set while every pass panics.
+	failing bool
 }
 
-func (t *term) plan(view *fsm.View) (sched.Decisions, time.Time) {
+// plan outlives a panic. A pass changes nothing, and every other server would meet the same
+// state and die in turn, leaving none through which an operator could remove the cause.
+func (t *term) plan(view *fsm.View) (decisions sched.Decisions, now time.Time) {
 	began, now := time.Now(), siteTime(view)
-	decisions := sched.Plan(view, t.presence.health, now)
+	defer func() {
+		cause := recover()
+		if cause != nil && !t.planner.failing {
+			t.log.Error("the scheduler has a bug, and starts nothing: hold the newest jobs or undo the last change of policy, and report this", "panic", cause, "stack", string(debug.Stack()))
+		}
+		if t.planner.failing = cause != nil; t.planner.failing {
+			decisions.Wake = now.Add(time.Minute)
+		}
+	}()
+	decisions = sched.Plan(view, t.presence.health, now)
 	t.planner.quick = time.Since(began) < quickPass
 	return decisions, now
 }
