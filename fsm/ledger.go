@@ -107,9 +107,19 @@ func AmountOf(t api.Totals, nodes int) Amount {
 	return Amount{1, int64(t.CPUs), int64(t.GPUs), int64(nodes), int64(t.MemBytes)}
 }
 
+// AmountHeld is what a placed job counts for. One with nodes to itself has more CPUs than it asked for.
+func AmountHeld(job *api.Job) Amount {
+	held := AmountOf(job.Spec.Resources.Totals(), len(job.Run.Parts))
+	held.CPUs = 0
+	for _, part := range job.Run.Parts {
+		held.CPUs += int64(part.Cpus)
+	}
+	return held
+}
+
 // load is what a party's unfinished jobs come to.
 type load struct {
-	// Placed is what they asked for, and Queued how many wait. Unfinished counts an array as one, as Queued does.
+	// Placed is what they hold, and Queued how many wait. Unfinished counts an array as one, as Queued does.
 	Placed             Amount
 	Queued, Unfinished int64
 	// CPUs and GPUs are what they keep from others now, and so are charged for.
@@ -131,12 +141,8 @@ func loadOf(job *api.Job) (l load) {
 		}
 	}
 	if job.Array == nil && job.State.Placed() {
-		l.Placed = AmountOf(job.Spec.Resources.Totals(), len(job.Run.Parts))
-		if job.State != api.Suspended {
-			for _, part := range job.Run.Parts {
-				l.CPUs += int64(part.Cpus)
-			}
-			l.GPUs = l.Placed.GPUs
+		if l.Placed = AmountHeld(job); job.State != api.Suspended {
+			l.CPUs, l.GPUs = l.Placed.CPUs, l.Placed.GPUs
 		}
 	}
 	return l

@@ -27,6 +27,8 @@ type backfill struct {
 	forecast bool
 	// idleUp is the nodes that take work, as if they had no job.
 	idleUp *pool
+	// idleAll is all the nodes so, the smallest first.
+	idleAll *pool
 }
 
 // classKey tells apart jobs that mostly want different nodes. Each class has the
@@ -124,23 +126,36 @@ func (p *pass) takeTurn(e *entry, s strictness) (_ verdict, limited bool) {
 		p.start(e, inCountingOrder(takes, p.names))
 		return nextJob, false
 	}
+	if e.hold != nil {
+		return dropShape, false
+	}
 	if s == soft && p.preempt(e, now) {
 		return nextJob, false
 	}
+	// Soft limits may have narrowed the search to too few nodes, or too small ones.
+	narrowed := s == soft && len(e.lane.tallies) > 0 && (uint64(now.most.nodes) < now.totals.Chunks || now.narrowsCPUs())
+	if narrowed {
+		// It takes the room beyond them if nobody else wants that. Only a firm hold is kept meanwhile.
+		if wider, over := p.searchNow(e, hard); over == nil && wider.most != now.most && wider.fit() != nil {
+			if c := p.classOf(e); e.firm() && !c.full && p.couldRun(now) && p.reserve(e, now, c) {
+				e.hold, e.lane.owner.waiting = p.holds[len(p.holds)-1], e.lane.owner.waiting || e.overdue
+			}
+			return dropShape, true
+		}
+	}
 	v := p.wait(e, now)
-	// Soft limits may have narrowed the search to too few nodes.
-	return v, v == dropShape && uint64(now.maxNodes) < now.totals.Chunks && len(e.lane.tallies) > 0
+	return v, v == dropShape && narrowed
 }
 
 // searchNow is the search for room that a job could start in now, or the limit that forbids it.
 func (p *pass) searchNow(e *entry, s strictness) (search, *excess) {
 	r, within := p.requestOf(e), p.reachOf(e)
-	over, maxNodes := p.checkLimits(e, &within, s)
+	over, most := p.checkLimits(e, &within, s)
 	if over != nil {
 		return search{}, over
 	}
 	now := p.during(r.in(p.poolWithin(within)), p.now)
-	now.maxNodes = min(now.maxNodes, maxNodes)
+	now.most = now.most.least(most)
 	return now, nil
 }
 
@@ -162,7 +177,7 @@ func (p *pass) reachOf(e *entry) (within reach) {
 		likely = until
 	}
 	for i, h := range p.holds {
-		if (h.from < likely || h.firm && h.from < until) && !mayPreempt(r.qos, h.qos) {
+		if (h.from < likely || h.firm && h.from < until) && !mayPreempt(r.qos, h.qos) && h != e.hold {
 			within.holds[i/64] |= 1 << (i % 64)
 		}
 	}

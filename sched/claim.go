@@ -49,7 +49,7 @@ func (p *pass) honourClaims() {
 
 // startElsewhere is the turn of a job whose victims have yet to go, which may take long. It takes other room that has come free.
 func (p *pass) startElsewhere(e *entry, claim []take, s strictness) {
-	amount := fsm.AmountOf(p.requestOf(e).totals, len(claim))
+	amount := p.requestOf(e).heldBy(claim)
 	e.lane.count(-1, amount)
 	if now, over := p.searchNow(e, s); over == nil {
 		if takes := now.find(); takes != nil {
@@ -71,8 +71,8 @@ func (p *pass) claimed(e *entry) (takes []take) {
 		}
 		takes = append(takes, take{node: node, room: partRoom(part), slots: part.Slots, threads: part.OmpThreads})
 	}
-	over, maxNodes := p.checkLimits(e, &reach{}, hard)
-	if over != nil || len(takes) > maxNodes || !fsm.Ready(e.job) || e.lane.queue.GetStopped() || p.atArrayLimit(e.id()) || !p.roomFor(e.request, takes, p.exiting, leaving) {
+	over, most := p.checkLimits(e, &reach{}, hard)
+	if over != nil || len(takes) > most.nodes || e.request.heldBy(takes).CPUs > most.cpus || !fsm.Ready(e.job) || e.lane.queue.GetStopped() || p.atArrayLimit(e.id()) || !p.roomFor(e.request, takes, p.exiting, leaving) {
 		return nil
 	}
 	return takes

@@ -16,40 +16,41 @@ var ErrNoNodes = errors.New("the cluster has no nodes yet")
 
 // Feasible says why a resolved request could not run even if every node were up and idle.
 func Feasible(v *fsm.View, spec *api.JobSpec) error {
-	maxNodes, err := aloneWithinLimits(v.Policy, spec)
+	most, err := aloneWithinLimits(v.Policy, spec)
 	if err != nil {
 		return err
 	}
 	if chunks := spec.Resources.Chunks; len(chunks) == 1 && chunks[0].Count == 1 && spec.Reservation == "" {
 		// Most requests are settled by the first node, with no need for a pool.
 		features := policy.Queue(v.Policy, spec.Queue).GetFeatures()
+		exclusive, _ := sharingOf(v.Policy, spec)
 		for node := range v.Nodes() {
-			if suits(node, chunks[0], features) {
+			if suits(node, chunks[0], features) && (!exclusive || int64(node.Total().CPUs) <= most.cpus) {
 				return nil
 			}
 		}
 	}
 	c := newCluster(v)
-	return feasibleIn(c.idlePool(c.all), spec, maxNodes)
+	return feasibleIn(c.idlePool(c.all), spec, most)
 }
 
-// aloneWithinLimits refuses a job that by itself is past a hard limit, and gives the most nodes that the limits allow.
+// aloneWithinLimits refuses a job that by itself is past a hard limit, and gives the most that the limits allow.
 // A limit of no jobs at all is how an operator pauses a party, so it refuses nothing.
-func aloneWithinLimits(p *api.Policy, spec *api.JobSpec) (maxNodes int, err error) {
+func aloneWithinLimits(p *api.Policy, spec *api.JobSpec) (most allowance, err error) {
 	r := request{spec: spec, totals: spec.Resources.Totals()}
 	asks := r.amount()
-	asks.Jobs, maxNodes = 0, unbounded
+	asks.Jobs, most = 0, unlimited
 	for _, party := range fsm.Parties(spec) {
 		limits := party.Limits(p)
 		if party.Name == "" || limits == nil {
 			continue
 		}
 		if x := exceeded(party, limits, fsm.Amount{}, asks, hard); x != nil {
-			return 0, fmt.Errorf("it needs %s, but the limit of %s is %s", x.amount(x.asks), party, x.amount(x.limit))
+			return allowance{}, fmt.Errorf("it needs %s, but the limit of %s is %s", x.amount(x.asks), party, x.amount(x.limit))
 		}
-		maxNodes = int(min(int64(maxNodes), hard.of(limits.Nodes)))
+		most = most.least(allowed(limits, fsm.Amount{}, hard))
 	}
-	return maxNodes, nil
+	return most, nil
 }
 
 // suits reports whether a node, when idle, could hold one share of a chunk.
@@ -61,13 +62,16 @@ func hasFeatures(node *fsm.Node, features []string) bool {
 	return !slices.ContainsFunc(features, func(f string) bool { return !slices.Contains(node.Facts.GetCapacity().GetFeatures(), f) })
 }
 
-func feasibleIn(idle *pool, spec *api.JobSpec, maxNodes int) error {
+func feasibleIn(idle *pool, spec *api.JobSpec, most allowance) error {
 	if len(idle.nodes) == 0 {
 		return ErrNoNodes
 	}
 	s := idle.request(&api.Job{Spec: spec}).in(idle)
-	if s.maxNodes = min(s.maxNodes, maxNodes); s.fit() != nil {
+	if s.most = s.most.least(most); s.fit() != nil {
 		return nil
+	}
+	if s.most.cpus = unlimited.cpus; s.exclusive && s.fit() != nil {
+		return fmt.Errorf("it would have whole nodes, and all their CPUs count against its limit of %d", most.cpus)
 	}
 	switch need, c, found := s.shortage(); {
 	case c == nil:

@@ -3,6 +3,7 @@ package sched
 import (
 	"cmp"
 	"iter"
+	"math"
 	"slices"
 
 	"github.com/batchd/batchd/api"
@@ -13,9 +14,9 @@ type search struct {
 	*request
 	pool *pool
 	// nodes is those that it may use, and admits, if set, has the last word on each.
-	nodes    bitmap
-	admits   func(node int) bool
-	maxNodes int
+	nodes  bitmap
+	admits func(node int) bool
+	most   allowance
 }
 
 // share is some of a chunk's count on one node.
@@ -25,7 +26,7 @@ type share struct {
 }
 
 func (r *request) in(pool *pool) search {
-	return search{request: r, pool: pool, nodes: r.allowed, maxNodes: int(cmp.Or(r.queue.GetMax().GetNodes(), unbounded))}
+	return search{request: r, pool: pool, nodes: r.allowed, most: allowance{int(cmp.Or(r.queue.GetMax().GetNodes(), unbounded)), math.MaxInt64}}
 }
 
 // fit gives nil if there is no room.
@@ -53,19 +54,29 @@ func (s search) arrange() []share {
 	case s.totals.Chunks == 1 || arrangement == api.Arrangement_ARRANGEMENT_PACK:
 		return s.pack()
 	case arrangement == api.Arrangement_ARRANGEMENT_SCATTER:
-		return s.scatter()
+		return s.allowing(s.scatter())
 	}
 	if shares := s.pack(); shares != nil {
 		return shares
 	}
-	if shares := s.fill(); shares != nil && nodeCount(shares) <= s.maxNodes {
+	if shares := s.allowing(s.fill()); shares != nil && nodeCount(shares) <= s.most.nodes {
 		return shares
 	}
-	if s.totals.Chunks > uint64(s.maxNodes) {
+	if s.totals.Chunks > uint64(s.most.nodes) {
 		return nil
 	}
-	return s.scatter()
+	return s.allowing(s.scatter())
 }
+
+// allowing gives nil for whole nodes that have more CPUs than the limits allow.
+func (s search) allowing(shares []share) []share {
+	if s.narrowsCPUs() && s.heldBy(s.takes(shares)).CPUs > s.most.cpus {
+		return nil
+	}
+	return shares
+}
+
+func (s search) narrowsCPUs() bool { return s.exclusive && s.most.cpus <= math.MaxUint32 }
 
 func nodeCount(shares []share) int {
 	if shares[0].chunk == shares[len(shares)-1].chunk {
@@ -85,7 +96,7 @@ func (s search) candidates(c *api.Chunk, count, perNode int64) iter.Seq[int] {
 		p, each := s.pool, shareRoom(c)
 		offer := func(i int) bool {
 			// Every chunk needs a CPU, so a node with all of them free has no job.
-			return !p.free[i].covers(each) || s.exclusive && p.free[i].cpus < p.total[i].cpus || s.admits != nil && !s.admits(i) || yield(i)
+			return !p.free[i].covers(each) || s.exclusive && min(p.free[i].cpus, s.most.cpus) < p.total[i].cpus || s.admits != nil && !s.admits(i) || yield(i)
 		}
 		if c.Host != "" {
 			if i, ok := p.position(c.Host); ok && s.nodes.has(i) && hasFeatures(p.nodes[i], c.Features) {

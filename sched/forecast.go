@@ -143,7 +143,7 @@ func (p *pass) withinLimitsAt(e *entry) int64 {
 		}
 		for _, t := range e.lane.tallies {
 			if fsm.Parties(job.Spec)[t.party.Kind] == t.party {
-				t.placed, at = t.placed.Plus(-1, fsm.AmountOf(job.Spec.Resources.Totals(), len(job.Run.Parts))), max(at, end)
+				t.placed, at = t.placed.Plus(-1, fsm.AmountHeld(job)), max(at, end)
 			}
 		}
 	}

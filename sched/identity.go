@@ -90,7 +90,7 @@ func (l *lane) count(sign int64, amount fsm.Amount) {
 
 // charge counts a job that takes room towards its parties' limits and shares.
 func (p *pass) charge(l *lane, r *request, takes []take) {
-	l.count(1, fsm.AmountOf(r.totals, len(takes)))
+	l.count(1, r.heldBy(takes))
 	var held room
 	for _, t := range takes {
 		held = held.plus(1, t.room)

@@ -58,6 +58,34 @@ func (p *pass) tallyOf(party fsm.Party) *tally {
 // countsWaiting reports whether only so many of the party's waiting jobs compete with others'.
 func (t *tally) countsWaiting() bool { return soft.of(t.limits.Queued) < hard.of(t.limits.Queued) }
 
+// allowance is what limits leave of the amounts that depend on where a job is placed.
+type allowance struct {
+	nodes int
+	cpus  int64
+}
+
+var unlimited = allowance{unbounded, math.MaxInt64}
+
+func allowed(limits *api.Limits, has fsm.Amount, s strictness) allowance {
+	return allowance{int(min(unbounded, s.of(limits.Nodes)-has.Nodes)), s.of(limits.Cpus) - has.CPUs}
+}
+
+func (a allowance) least(o allowance) allowance {
+	return allowance{min(a.nodes, o.nodes), min(a.cpus, o.cpus)}
+}
+
+// wholeCPUs is how many CPUs a job with nodes to itself would have in an idle cluster.
+func (p *pass) wholeCPUs(r *request) int64 {
+	if p.idleAll == nil {
+		p.idleAll = p.newPool(p.all, func(node int, _ room) int64 { return p.total[node].cpus }, func(node int) room { return p.total[node] })
+	}
+	s := r.in(p.idleAll)
+	if most, err := aloneWithinLimits(p.policy, r.spec); err == nil {
+		s.most = s.most.least(most)
+	}
+	return r.heldBy(s.find()).CPUs
+}
+
 // excess is a limit that a job would pass.
 type excess struct {
 	party               fsm.Party
@@ -106,11 +134,11 @@ func (x *excess) String() string {
 	return fmt.Sprintf("needs %s; %s has %s in use or reserved, and its %s is %s", x.amount(x.asks), x.party, x.amount(x.has), kind, limit)
 }
 
-// checkLimits gives the limit that keeps a job back, or else the most nodes that it may take.
+// checkLimits gives the limit that keeps a job back, or else the most that it may take.
 // A hold that the job would meet counts as running, so that the job leaves it room under the limits too.
 // A firm one always does, since it would be lost if its job were past a limit meanwhile.
-func (p *pass) checkLimits(e *entry, within *reach, asked strictness) (_ *excess, maxNodes int) {
-	maxNodes = unbounded
+func (p *pass) checkLimits(e *entry, within *reach, asked strictness) (_ *excess, most allowance) {
+	most = unlimited
 	for _, t := range e.lane.tallies {
 		has, s := t.placed, asked
 		if first := t.promised; first != nil && first.id() != e.id() {
@@ -118,21 +146,21 @@ func (p *pass) checkLimits(e *entry, within *reach, asked strictness) (_ *excess
 		}
 		for i, h := range p.holds {
 			if (within.meets(i) || h.firm && h.id != e.id()) && fsm.Parties(h.spec)[t.party.Kind] == t.party {
-				has = has.Plus(1, fsm.AmountOf(h.totals, len(h.takes)))
+				has = has.Plus(1, h.heldBy(h.takes))
 				if h.firm {
 					s = min(s, h.within)
 				}
 			}
 		}
 		if x := exceeded(t.party, t.limits, has, e.request.amount(), s); x != nil {
-			return x, 0
+			return x, allowance{}
 		}
-		if most := soft.of(t.limits.Queued); asked == soft && t.countsWaiting() && t.waiting >= most {
-			return &excess{party: t.party, noun: "job", has: t.waiting, limit: most, waiting: true, soft: true}, 0
+		if queued := soft.of(t.limits.Queued); asked == soft && t.countsWaiting() && t.waiting >= queued {
+			return &excess{party: t.party, noun: "job", has: t.waiting, limit: queued, waiting: true, soft: true}, allowance{}
 		}
-		maxNodes = int(min(int64(maxNodes), s.of(t.limits.Nodes)-has.Nodes))
+		most = most.least(allowed(t.limits, has, s))
 	}
-	return nil, maxNodes
+	return nil, most
 }
 
 // pastLimitAlone reports whether a job would pass a hard limit even if nothing else ran.

@@ -14,7 +14,9 @@ type entry struct {
 	shape   fsm.Shape
 	lane    *lane
 	request *request
-	cpus    int64
+	// hold is what the job has from its turn within its soft limits.
+	hold *hold
+	cpus int64
 	// score is the priority without fairshare, which changes during the pass.
 	score float64
 	due   int64
@@ -63,6 +65,9 @@ func (p *pass) aside(job *api.Job) *entry {
 func (p *pass) requestOf(e *entry) *request {
 	if e.request == nil {
 		e.request = p.request(e.job)
+		if e.request.exclusive && slices.ContainsFunc(e.lane.tallies, func(t *tally) bool { return t.limits.Cpus != nil }) {
+			e.request.wholeCPUs = p.wholeCPUs(e.request)
+		}
 	}
 	return e.request
 }
@@ -73,6 +78,8 @@ func (e *entry) id() api.JobID {
 	}
 	return api.JobID{Number: e.job.Number, Index: int64(e.members[e.member])}
 }
+
+func (e *entry) firm() bool { return e.overdue || e.job.Spec.Boost > 0 }
 
 // hasMember reads more of the array's indices as they are needed.
 func (e *entry) hasMember() bool {
@@ -90,7 +97,7 @@ func (e *entry) hasMember() bool {
 
 // advance moves an entry on, and reports whether it still stands for a job.
 func (p *pass) advance(e *entry, v verdict) bool {
-	e.overdue = false
+	e.overdue, e.hold = false, nil
 	if v == nextJob && e.job.Array != nil {
 		if e.member++; e.hasMember() {
 			return true

@@ -111,9 +111,9 @@ func (e *Explainer) obstacleTo(job *api.Job, own *hold) obstacle {
 		defer func(all []*hold) { p.holds = all }(p.holds)
 		p.holds = p.holds[:slices.Index(p.holds, own)]
 	}
-	over, maxNodes := p.checkLimits(entry, &reach{}, hard)
+	over, most := p.checkLimits(entry, &reach{}, hard)
 	if own != nil {
-		maxNodes = max(maxNodes, len(own.takes))
+		most = allowance{max(most.nodes, len(own.takes)), max(most.cpus, r.heldBy(own.takes).CPUs)}
 	} else if over != nil {
 		return obstacle{Why: Why{api.ReasonLimit, over.String()}}
 	}
@@ -124,7 +124,7 @@ func (e *Explainer) obstacleTo(job *api.Job, own *hold) obstacle {
 		e.unheld = p.poolWithin(reach{})
 	}
 	s := r.in(e.unheld)
-	if s.maxNodes = min(s.maxNodes, maxNodes); s.fit() == nil {
+	if s.most = s.most.least(most); s.fit() == nil {
 		return e.lackOfRoom(entry, s)
 	}
 	if s.nodes = p.outsideWindows(r, p.now); s.fit() == nil {
@@ -159,8 +159,12 @@ func (e *Explainer) yields(entry *entry) Why {
 	} else if p.blocker != nil {
 		text = fmt.Sprintf("job %s comes first and waits for room, and backfill is off", *p.blocker)
 	}
-	if over, _ := p.checkLimits(entry, &within, soft); over != nil {
+	narrow, over := p.searchNow(entry, soft)
+	if over != nil {
 		return Why{api.ReasonLimit, over.String() + "; past that it gets only what nobody else wants, and " + text}
+	}
+	if narrow.most != now.most && now.fit() != nil && narrow.fit() == nil {
+		return Why{api.ReasonLimit, "the nodes that are free would take it past a soft limit"}
 	}
 	return Why{api.ReasonPriority, text}
 }
@@ -178,9 +182,9 @@ func (e *Explainer) rival(r *request, within *reach) *hold {
 func (e *Explainer) lackOfRoom(entry *entry, s search) obstacle {
 	p := e.pass
 	if !p.couldRun(s) {
-		maxNodes, err := aloneWithinLimits(p.policy, s.spec)
+		most, err := aloneWithinLimits(p.policy, s.spec)
 		if err == nil {
-			err = feasibleIn(e.allIdle(), s.spec, maxNodes)
+			err = feasibleIn(e.allIdle(), s.spec, most)
 		}
 		if errors.Is(err, ErrNoNodes) {
 			return obstacle{Why: Why{api.ReasonResources, err.Error()}}
@@ -188,7 +192,11 @@ func (e *Explainer) lackOfRoom(entry *entry, s search) obstacle {
 			return obstacle{Why: Why{api.ReasonResources, "the present nodes can never run it: " + err.Error()}}
 		}
 	}
-	if wider := s.in(s.pool); wider.maxNodes > s.maxNodes && wider.fit() != nil {
+	wider := s
+	if wider.most.cpus = unlimited.cpus; s.narrowsCPUs() && wider.fit() != nil {
+		return obstacle{Why: Why{api.ReasonLimit, "the whole nodes that are free have more than the " + count(s.most.cpus, "CPU") + " that its limits leave"}}
+	}
+	if wider = s.in(s.pool); wider.most.nodes > s.most.nodes && wider.fit() != nil {
 		return obstacle{Why: Why{api.ReasonLimit, e.needs(s) + ", which is all that its limits on nodes leave"}}
 	}
 	return obstacle{Why{api.ReasonResources, e.needs(s)}, e.rival(entry.request, nil)}

@@ -167,7 +167,10 @@ func (a *audit) checkLimits() {
 	sums := map[fsm.Party]fsm.Amount{}
 	for _, job := range a.view().Placed() {
 		for _, party := range fsm.Parties(job.Spec) {
-			sums[party] = sums[party].Plus(1, fsm.AmountOf(job.Spec.Resources.Totals(), len(job.Run.Parts)))
+			sums[party] = sums[party].Plus(1, fsm.Amount{Jobs: 1})
+			for _, part := range job.Run.Parts {
+				sums[party] = sums[party].Plus(1, fsm.Amount{CPUs: int64(part.Cpus), GPUs: int64(len(part.Gpus)), Nodes: 1, MemBytes: int64(part.MemBytes)})
+			}
 		}
 	}
 	for party, sum := range sums {
@@ -281,8 +284,8 @@ func (a *audit) checkEvictions(d Decisions) {
 
 func (a *audit) overSoft(job *api.Job) bool {
 	p := newPass(a.view(), a.health, a.now)
-	over, maxNodes := p.checkLimits(p.aside(job), &reach{}, soft)
-	return over != nil || uint64(maxNodes) < job.Spec.Resources.Totals().Chunks
+	over, most := p.checkLimits(p.aside(job), &reach{}, soft)
+	return over != nil || uint64(most.nodes) < job.Spec.Resources.Totals().Chunks
 }
 
 // checkAlternatives alters each waiting job as its explanation suggests, in a copy of the state, and expects it to start.

@@ -18,6 +18,8 @@ type request struct {
 	// duration is Forever for a job without a walltime.
 	duration              int64
 	exclusive, singleUser bool
+	// wholeCPUs is set for an exclusive job under a limit on CPUs.
+	wholeCPUs int64
 	// allowed is the nodes that its queue and its reservation give it, less those that it stays off.
 	allowed bitmap
 	// If confined, a job on several nodes must have them all from one of the sets.
@@ -26,6 +28,11 @@ type request struct {
 }
 
 func qosOf(p *api.Policy, spec *api.JobSpec) *api.Qos { return policy.Named(p.Qos, spec.Qos) }
+
+func sharingOf(p *api.Policy, spec *api.JobSpec) (exclusive, singleUser bool) {
+	sharing := max(p.Sharing, policy.Queue(p, spec.Queue).GetSharing(), qosOf(p, spec).GetSharing())
+	return spec.Resources.Exclusive || sharing == api.Sharing_SHARING_EXCLUSIVE, spec.Resources.SingleUser || sharing == api.Sharing_SHARING_SINGLE_USER
+}
 
 func durationOf(r *api.Resources) int64 {
 	if r.WalltimeSeconds == 0 {
@@ -37,9 +44,7 @@ func durationOf(r *api.Resources) int64 {
 func (c *cluster) request(job *api.Job) *request {
 	spec, resources := job.Spec, job.Spec.Resources
 	r := &request{spec: spec, queue: policy.Queue(c.policy, spec.Queue), qos: qosOf(c.policy, spec), totals: resources.Totals(), duration: durationOf(resources)}
-	sharing := max(c.policy.Sharing, r.queue.GetSharing(), r.qos.GetSharing())
-	r.exclusive = resources.Exclusive || sharing == api.Sharing_SHARING_EXCLUSIVE
-	r.singleUser = resources.SingleUser || sharing == api.Sharing_SHARING_SINGLE_USER
+	r.exclusive, r.singleUser = sharingOf(c.policy, spec)
 	r.allowed = c.having(c.all, r.queue.GetFeatures())
 	if spec.Reservation != "" {
 		r.allowed = r.allowed.and(c.reserved(c.view.Reservation(spec.Reservation)))
@@ -88,7 +93,21 @@ func (c *cluster) setsWithin(site []string, own string) []bitmap {
 }
 
 // amount is the least that the request counts for under limits.
-func (r *request) amount() fsm.Amount { return fsm.AmountOf(r.totals, r.fewestNodes()) }
+func (r *request) amount() fsm.Amount {
+	least := fsm.AmountOf(r.totals, r.fewestNodes())
+	least.CPUs = max(least.CPUs, r.wholeCPUs)
+	return least
+}
+
+// heldBy is what the request counts for once it has some room.
+func (r *request) heldBy(takes []take) fsm.Amount {
+	held := fsm.AmountOf(r.totals, len(takes))
+	held.CPUs = 0
+	for _, t := range takes {
+		held.CPUs += t.room.cpus
+	}
+	return held
+}
 
 // fewestNodes is the least that the request can be placed on.
 func (r *request) fewestNodes() int {

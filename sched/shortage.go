@@ -40,8 +40,8 @@ func (s search) shortage() (need string, short *api.Chunk, found int64) {
 	if need = strings.Join(parts, " plus "); len(chunks) > named {
 		need += " and more"
 	}
-	if arrangement == api.Arrangement_ARRANGEMENT_FREE && uint64(s.maxNodes) < s.totals.Chunks {
-		need += " on at most " + count(s.maxNodes, "node")
+	if arrangement == api.Arrangement_ARRANGEMENT_FREE && uint64(s.most.nodes) < s.totals.Chunks {
+		need += " on at most " + count(s.most.nodes, "node")
 	}
 	if s.confined {
 		sets := slices.Concat(s.siteSets(s.pool.policy), strings.Fields(s.spec.Resources.NodeSet))

@@ -238,7 +238,7 @@ func (p *pass) someday(s search, after int64) []take {
 
 // hold keeps room that earliest or someday has just found.
 func (p *pass) hold(e *entry, takes []take, from int64) {
-	h := &hold{booking{e.request, takes, from, from + e.request.duration}, e.id(), e.overdue || e.job.Spec.Boost > 0, p.strictness}
+	h := &hold{booking{e.request, takes, from, from + e.request.duration}, e.id(), e.firm(), p.strictness}
 	p.seek(min(from, fsm.Forever-1))
 	for _, t := range takes {
 		p.debit(t, func(other int) bool { return from <= p.holds[other].from && p.holds[other].from < h.until })
