@@ -108,19 +108,25 @@ func (p *pass) takeTurn(e *entry, s strictness) (_ verdict, limited bool) {
 	case claim != nil:
 		p.startElsewhere(e, claim, s)
 		return nextJob, false
-	case claims || p.absent != nil && id == p.absent.ID():
+	case claims:
 		return nextJob, false
-	case p.atArrayLimit(id) || p.absent != nil && p.absent.Array != nil && id.Number == p.absent.Number:
+	case p.atArrayLimit(id):
 		return nextArray, false
 	case p.hopeless(e) || e.lane.queue.GetStopped() || p.closed(p.requestOf(e)):
 		return dropShape, false
 	}
 	now, over := p.searchNow(e, s)
-	if over != nil {
-		if e.overdue {
+	// An absent job keeps its place in both rounds, since that sets the turns of its owner's other jobs.
+	switch absent := p.absent != nil && e.isOrIsIn(p.absent); {
+	case over != nil:
+		if e.overdue && !absent {
 			p.promise(e, over)
 		}
 		return dropShape, true
+	case absent && p.absent.Array != nil:
+		return nextArray, false
+	case absent:
+		return nextJob, false
 	}
 	if takes := now.find(); takes != nil {
 		p.start(e, inCountingOrder(takes, p.names))

@@ -86,7 +86,8 @@ func (e *Explainer) expect(job *api.Job, o outcome, full *api.Explanation) {
 		full.ExpectedStartNs, full.StartNote = e.now.UnixNano(), "it is about to start"
 		return
 	}
-	from, exact := int64(fsm.Forever), true
+	var from int64
+	exact := true
 	if o.hold != nil {
 		from = o.hold.from
 	} else {

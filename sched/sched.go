@@ -92,7 +92,7 @@ type pass struct {
 	// watcher, if set, is told of each turn before it is taken, and may end the pass.
 	// With one, the pass goes on even when nothing more can start.
 	watcher func(*entry) bool
-	// absent is a job or array that takes no turn.
+	// absent is a job or array that takes no room.
 	absent *api.Job
 }
 
