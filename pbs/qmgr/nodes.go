@@ -130,7 +130,8 @@ func (e *Editor) assignNode(name, attribute string, a Assignment) error {
 	count, err := changeCount(old, most, a)
 	if err != nil {
 		return err
-	} else if attribute == "gpus" {
+	}
+	if attribute == "gpus" {
 		e.nodes.edit(name).Gpus = count
 	} else {
 		e.nodes.edit(name).Cpus = count

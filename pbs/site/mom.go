@@ -143,7 +143,8 @@ func (m *importer) momFlags(values parameters, flags *agentFlags) {
 			return "", qmgr.Unneeded.Because("there is no $node_check_script")
 		} else if err != nil || n == 0 {
 			return "", errors.New("the health check runs at an interval, not as jobs start and end")
-		} else if first != value {
+		}
+		if first != value {
 			m.judge(values["$node_check_interval"].origin, qmgr.Changed.Because("the health check does not run as jobs start and end"))
 		}
 		return units.FormatDuration(time.Duration(n) * time.Duration(min(unit, 1<<16)) * time.Second), nil

@@ -135,15 +135,13 @@ func (m *importer) warn(format string, args ...any) {
 }
 
 func (m *importer) heading() string {
-	text := `Made by batchd import. Check it with batchd config check FILE, and put it in force
-with batchd config apply FILE.
-`
+	paragraphs := []string{"Made by batchd import. Check it with batchd config check FILE, and put it in force\nwith batchd config apply FILE."}
 	for _, flags := range m.flags {
 		if len(flags.words)+len(flags.join) > 0 {
-			text += "\nStart the agent of each node that had " + flags.from + " like this:\n  batchd agent " + units.QuoteWords(flags.commandLine()) + "\n"
+			paragraphs = append(paragraphs, "Start the agent of each node that had "+flags.from+" like this:\n  batchd agent "+units.QuoteWords(flags.commandLine()))
 		}
 	}
-	return text
+	return strings.Join(paragraphs, "\n\n")
 }
 
 // settle takes out the settings that conflict with others, until the policy is valid.
