@@ -19,6 +19,7 @@ import (
 const (
 	// sessionPause spaces out sessions that break as soon as they stand.
 	sessionPause         = 100 * time.Millisecond
+	startReportDelay     = 10 * time.Millisecond
 	maxReportsPerMessage = 1000
 )
 
@@ -174,6 +175,7 @@ type outbox struct {
 	pulse   *api.Pulse
 	reports map[uint64]*api.Report
 	waiting chan struct{}
+	later   *time.Timer
 }
 
 func (o *outbox) putHealth(health *api.Health) {
@@ -197,7 +199,12 @@ func (o *outbox) putReport(report *api.Report) {
 		o.reports = map[uint64]*api.Report{}
 	}
 	o.reports[report.Placement] = report
-	o.wake()
+	if report.StartedAtNs == 0 || report.Outcome != nil || report.Frozen != 0 {
+		o.wake()
+	} else if o.later == nil {
+		// Nothing waits on word of a start, so it goes with the next message, which for a short job is its exit.
+		o.later = time.AfterFunc(startReportDelay, o.wake)
+	}
 }
 
 func (o *outbox) wake() {
@@ -211,7 +218,10 @@ func (o *outbox) take() *api.AgentMessage {
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
 	message := &api.AgentMessage{Health: o.health, Pulse: o.pulse}
-	o.health, o.pulse = nil, nil
+	if o.later != nil {
+		o.later.Stop()
+	}
+	o.health, o.pulse, o.later = nil, nil, nil
 	for _, placement := range slices.Sorted(maps.Keys(o.reports)) {
 		if len(message.Reports) == maxReportsPerMessage {
 			o.wake()

@@ -15,14 +15,16 @@ import (
 const (
 	maxEntryBytes = 512 << 10
 	maxWaiting    = 4096
+	lingerTime    = 5 * time.Millisecond
+	maxLingering  = 16
 	// commandsField is the number of Entry.commands.
 	commandsField = 3
 )
 
 var errLeadershipLost = connect.NewError(connect.CodeUnavailable, "the leader changed")
 
-// proposer groups all waiting commands into one Raft entry. It has no timer:
-// what arrives while one entry commits makes the next.
+// proposer groups all waiting commands into one Raft entry. What
+// arrives while one entry commits makes the next, so an idle cluster pays no delay.
 type proposer struct {
 	raft    *consensus
 	waiting chan proposal
@@ -30,6 +32,10 @@ type proposer struct {
 	term context.Context
 	// follow, if set, may add a last command to an entry, with what to do once that has been applied or has failed.
 	follow func(*api.Entry) (*api.Command, func())
+	// unhurried reports whether no job is waiting for room.
+	unhurried func() bool
+	// submitted is when the last submissions came, the oldest first.
+	submitted [3]time.Time
 }
 
 type proposal struct {
@@ -87,10 +93,15 @@ func (p *proposer) gather(first proposal) (batch []proposal, data []byte) {
 	entry := &api.Entry{Format: api.Format, TimeNs: time.Now().UnixNano()}
 	data, _ = proto.Marshal(entry)
 	add := func(next proposal) {
+		if next.command.GetSubmit() != nil {
+			p.submitted = [...]time.Time{p.submitted[1], p.submitted[2], time.Now()}
+		}
 		batch, entry.Commands = append(batch, next), append(entry.Commands, next.command)
 		data = protowire.AppendBytes(protowire.AppendTag(data, commandsField, protowire.BytesType), next.data)
 	}
-	for add(first); len(p.waiting) > 0 && len(data) < maxEntryBytes; {
+	add(first)
+	p.linger(first, add)
+	for len(p.waiting) > 0 && len(data) < maxEntryBytes {
 		add(<-p.waiting)
 	}
 	if p.follow == nil {
@@ -101,6 +112,25 @@ func (p *proposer) gather(first proposal) (batch []proposal, data []byte) {
 		add(proposal{command, encoded, func(fsm.Answer) { done() }})
 	}
 	return batch, data
+}
+
+// linger lets reports wait for the next of a stream of submissions, and so share its fsync, if no job is waiting for the room that they free.
+func (p *proposer) linger(first proposal, add func(proposal)) {
+	if first.command.GetReport() == nil || time.Since(p.submitted[0]) > 4*lingerTime || !p.unhurried() {
+		return
+	}
+	timeout := time.NewTimer(lingerTime)
+	defer timeout.Stop()
+	for range maxLingering {
+		select {
+		case next := <-p.waiting:
+			if add(next); next.command.GetReport() == nil {
+				return
+			}
+		case <-timeout.C:
+			return
+		}
+	}
 }
 
 func (p *proposer) commit(batch []proposal, entry []byte) {

@@ -70,6 +70,7 @@ func (s *server) lead(ctx context.Context) {
 	t := &term{server: s, number: s.raft.CurrentTerm(), scheduleDue: newSignal(), evictDue: newSignal()}
 	t.leases = newLeases()
 	t.proposer = proposer{raft: s.raft, waiting: make(chan proposal, maxWaiting), term: ctx, follow: t.planAhead}
+	t.unhurried = func() bool { return s.replica.view().ShapeCount() == 0 }
 	t.presence, t.interactive.added = newPresence(t.scheduleDue, s.log), newSignal()
 	var loops sync.WaitGroup
 	defer loops.Wait()

@@ -248,4 +248,4 @@ func (p *part) finish() {
 	logJournalError(p.s.journal.sync())
 }
 
-func (p *part) removeTmp() { p.s.scratch.removeDir(p.s.scratch.file(p.placement, tmpName)) }
+func (p *part) removeTmp() { p.s.scratch.removeTmp(p.s.scratch.file(p.placement, tmpName)) }

@@ -245,7 +245,7 @@ func (p *part) prepare(spec *api.PartSpec) (err error) {
 	}
 	tmp := p.s.scratch.file(p.placement, tmpName)
 	p.env = slices.Concat(gpus.env, []string{"TMPDIR=" + tmp})
-	if err := makeOwnedDir(tmp, spec.Owner); err != nil {
+	if err := p.s.scratch.makeTmp(tmp, spec.Owner); err != nil {
 		return err
 	}
 	for _, file := range spec.Files {

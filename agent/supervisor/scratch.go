@@ -27,6 +27,7 @@ type scratch struct {
 	dir       *os.File
 	restoring sync.Mutex
 	removing  sync.WaitGroup
+	spare     spareDirs
 }
 
 // openScratch makes a new directory, and removes the one that the last supervisor used.

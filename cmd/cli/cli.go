@@ -52,7 +52,7 @@ func (a *app) dial() (*client.Client, error) {
 // Main runs a command line and gives its exit status. links are the names that batchd links makes.
 func Main(args, links []string) int {
 	a := &app{timeout: client.DefaultPatience, links: links}
-	root := newRoot(a)
+	root := newRoot(a, args)
 	// cobra reports wrong flags, arguments and commands before it runs this.
 	understood := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
@@ -83,7 +83,8 @@ func Main(args, links []string) int {
 	return exitFailure
 }
 
-func newRoot(a *app) *cobra.Command {
+// newRoot has the command that args name, or else all.
+func newRoot(a *app, args []string) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "batchd",
 		Short: "Run batch jobs on a cluster",
@@ -101,16 +102,21 @@ func newRoot(a *app) *cobra.Command {
 	alsoFromEnv(flags, "socket", "timeout")
 	for _, group := range []struct {
 		title    string
-		commands []*cobra.Command
+		commands func(*app) []*cobra.Command
 	}{
-		{"Jobs:", slices.Concat(submitCommands(a), jobCommands(a), taskCommands(a))},
-		{"Cluster:", adminCommands(a)},
-		{"Daemons:", daemonCommands(a)},
+		{"Jobs:", submitCommands}, {"Jobs:", taskCommands}, {"Jobs:", jobCommands}, {"Cluster:", adminCommands}, {"Daemons:", daemonCommands},
 	} {
-		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
-		for _, cmd := range group.commands {
+		if !root.ContainsGroup(group.title) {
+			root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		}
+		commands := group.commands(a)
+		for _, cmd := range commands {
 			cmd.GroupID = group.title
 			root.AddCommand(cmd)
+		}
+		// Making every command's flags would be a tenth of the cost of a submission.
+		if len(args) > 0 && slices.ContainsFunc(commands, func(cmd *cobra.Command) bool { return cmd.Name() == args[0] }) {
+			break
 		}
 	}
 	return root

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 
@@ -20,6 +21,8 @@ import (
 	"github.com/batchd/batchd/api/host"
 	"github.com/batchd/batchd/server"
 )
+
+const ballastBytes = 16 << 20
 
 func daemonCommands(a *app) []*cobra.Command {
 	return []*cobra.Command{serverCommand(a), agentCommand(a), localCommand(a)}
@@ -43,6 +46,8 @@ BATCHD_DATA_DIR and so on.`,
 	_ = cmd.Flags().MarkHidden("snapshot-bytes")
 	allFromEnv(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		// A server with few jobs has a small heap and much garbage. These pages are never touched, and make collections rarer.
+		defer runtime.KeepAlive(make([]byte, ballastBytes))
 		return runDaemon(cmd.Context(), complete, func(ctx context.Context) error { return server.Run(ctx, config) })
 	}
 	return cmd
