@@ -1431,7 +1431,7 @@ func (x *ListLineRequest) GetPlacedOnly() bool {
 
 type LineEntry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Only its ID, state, times, identities, resources and parts.
+	// Only its ID, state, times, identities, resources and parts. Without a spec it has that of the entry before it.
 	Job *Job `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
 	// If set, the entry stands for each of these members of the job's array.
 	Members  []uint32 `protobuf:"varint,2,rep,packed,name=members" json:"members,omitempty"`

@@ -100,12 +100,13 @@ func (m *Machine) indexReady(old, job *api.Job) {
 }
 
 func (m *Machine) findHead(shape Shape) {
-	job := m.state.readyFrom(readyKey{shape: shape, rank: math.MinInt32}, nil)
-	if job == nil {
-		m.state.heads.delete(shape)
-	} else if head := m.state.heads.get(shape); head == nil || head.Job != job {
-		m.state.heads.put(shape, &Head{shape, job, job.Spec.Resources.Totals()})
+	for job := range m.state.readyFrom(readyKey{shape: shape, rank: math.MinInt32}) {
+		if head := m.state.heads.get(shape); head == nil || head.Job != job {
+			m.state.heads.put(shape, &Head{shape, job, job.Spec.Resources.Totals()})
+		}
+		return
 	}
+	m.state.heads.delete(shape)
 }
 
 // Heads yields each shape's first job.
@@ -114,19 +115,15 @@ func (v *View) Heads() iter.Seq[*Head] { return v.heads.values() }
 // ShapeCount is the number of heads.
 func (v *View) ShapeCount() int { return v.heads.len() }
 
-// Behind is the ready job that follows one in its shape, or nil.
-func (v *View) Behind(shape Shape, job *api.Job) *api.Job {
-	return v.readyFrom(readyKeyOf(shape, job), job)
+// Behind yields the ready jobs that follow one in its shape.
+func (v *View) Behind(shape Shape, job *api.Job) iter.Seq[*api.Job] {
+	after := readyKeyOf(shape, job)
+	if after.index++; after.index == 0 {
+		after.number++
+	}
+	return v.readyFrom(after)
 }
 
-func (v *View) readyFrom(from readyKey, skip *api.Job) *api.Job {
-	for key, job := range v.ready.from(from) {
-		if key.shape != from.shape {
-			break
-		}
-		if job != skip {
-			return job
-		}
-	}
-	return nil
+func (v *View) readyFrom(from readyKey) iter.Seq[*api.Job] {
+	return v.ready.while(from, func(key readyKey) bool { return key.shape == from.shape })
 }

@@ -23,6 +23,8 @@ type Explainer struct {
 	shapes map[fsm.Shape]obstacle
 	// unrun is a pass in which nothing has started, so that its priorities are those of the present.
 	unrun *pass
+	// turn is the last that InOrder gave, whose shape need not be worked out again.
+	turn Turn
 	// outcomes has what the pass did for a job or member, and under an array's ID, for its first.
 	outcomes map[api.JobID]outcome
 	// idle is all nodes without their jobs, and unheld those that take work, without the holds.

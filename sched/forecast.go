@@ -151,12 +151,20 @@ func (p *pass) withinLimitsAt(e *entry) int64 {
 	return at
 }
 
-// InOrder yields the ready jobs with their priority, in the order of their turns if none started. An array comes once.
-func InOrder(v *fsm.View, health Health, now time.Time) iter.Seq2[*api.Job, float64] {
-	return func(yield func(*api.Job, float64) bool) {
-		p := newPass(v, health, now)
-		p.inTurn(p.entries(), func(e *entry) verdict {
-			if e.lane.owner.waiting = e.lane.owner.waiting || e.overdue; !yield(e.job, p.priority(e)) {
+// Turn is a ready job's place in the line.
+type Turn struct {
+	Job      *api.Job
+	Shape    fsm.Shape
+	Priority float64
+}
+
+// InOrder yields the ready jobs in the order of their turns if none started. An array comes once.
+func (e *Explainer) InOrder() iter.Seq[Turn] {
+	return func(yield func(Turn) bool) {
+		p := newPass(e.view, e.health, e.now)
+		p.inTurn(p.entries(), func(entry *entry) verdict {
+			entry.lane.owner.waiting = entry.lane.owner.waiting || entry.overdue
+			if e.turn = (Turn{entry.job, entry.shape, p.priority(entry)}); !yield(e.turn) {
 				return endPass
 			}
 			return nextArray

@@ -184,10 +184,11 @@ func (p *pass) countWaiting(e *entry, rest bool) {
 			continue
 		}
 		t.waiting++
-		for job := e.job; rest && t.waiting < soft.of(t.limits.Queued); t.waiting++ {
-			if job = p.view.Behind(e.shape, job); job == nil {
+		for range p.view.Behind(e.shape, e.job) {
+			if !rest || t.waiting >= soft.of(t.limits.Queued) {
 				break
 			}
+			t.waiting++
 		}
 	}
 }

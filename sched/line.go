@@ -20,6 +20,9 @@ type entry struct {
 	// score is the priority without fairshare, which changes during the pass.
 	score float64
 	due   int64
+	// following is the next jobs of the shape, read ahead in growing batches.
+	following []*api.Job
+	batch     int
 	// members is the first pending indices of an array, and member the one whose turn it is.
 	members       []uint32
 	member        int
@@ -105,10 +108,27 @@ func (p *pass) advance(e *entry, v verdict) bool {
 	}
 	if v == dropShape {
 		e.job = nil
-	} else if e.job, e.members, e.member = p.view.Behind(e.shape, e.job), nil, 0; e.job != nil {
+	} else if e.job, e.members, e.member = p.behind(e), nil, 0; e.job != nil {
 		p.rate(e)
 	}
 	return e.job != nil
+}
+
+// behind takes the next job of an entry's shape, or gives nil.
+func (p *pass) behind(e *entry) (next *api.Job) {
+	if len(e.following) == 0 {
+		e.batch = min(4*e.batch+1, 256)
+		e.following = make([]*api.Job, 0, e.batch)
+		for job := range p.view.Behind(e.shape, e.job) {
+			if e.following = append(e.following, job); len(e.following) == e.batch {
+				break
+			}
+		}
+	}
+	if len(e.following) > 0 {
+		next, e.following = e.following[0], e.following[1:]
+	}
+	return next
 }
 
 // inTurn visits jobs in the line's order: those that an operator put first, the

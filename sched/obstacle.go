@@ -67,10 +67,15 @@ func (e *Explainer) inLine(job *api.Job) Why {
 	if e.view.ShapeCount() <= fewShapes || qosOf(e.view.Policy, job.Spec).GetPreemptor() {
 		e.run()
 	}
-	shape := fsm.ShapeOf(job)
+	shape := e.turn.Shape
+	if job != e.turn.Job {
+		shape = fsm.ShapeOf(job)
+	}
 	found, known := e.shapes[shape]
 	if !known {
-		found = e.obstacleTo(job, nil)
+		if found = e.obstacleTo(job, nil); found.rival != nil {
+			found.Detail += fmt.Sprintf("; job %s holds the reservation", found.rival.id)
+		}
 		put(&e.shapes, shape, found)
 	}
 	switch o := e.outcomes[job.ID()]; {
@@ -82,8 +87,6 @@ func (e *Explainer) inLine(job *api.Job) Why {
 		// The shape's obstacle may be this very hold.
 		found = e.obstacleTo(job, o.hold)
 		found.Detail += "; room is reserved for it " + e.when(o.hold)
-	case found.rival != nil:
-		found.Detail += fmt.Sprintf("; job %s holds the reservation", found.rival.id)
 	}
 	return found.Why
 }

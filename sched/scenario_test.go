@@ -153,8 +153,8 @@ func (s *scenario) do(command string, args []string) {
 		s.printWhy(s.explainer().InFull(s.job(args[0])))
 	case "order":
 		var names []string
-		for job := range InOrder(s.view(), s.health, s.now) {
-			names = append(names, job.Spec.Name)
+		for turn := range s.explainer().InOrder() {
+			names = append(names, turn.Job.Spec.Name)
 		}
 		s.printf("%s", strings.Join(names, " "))
 	case "shares":

@@ -16,17 +16,18 @@ func (b batchService) ListLine(ctx context.Context, request *api.ListLineRequest
 	}
 	now, pace := siteTime(view), b.listings.begin(u.name())
 	w := lineWriter{send: untimed(pace, stream.Send), step: func() error { return pace.step(ctx) }, request: request, explainer: sched.NewExplainer(view, t.presence.health, now)}
-	inLine := map[*api.Job]bool{}
+	defer pace.end()
 	if !request.PlacedOnly {
-		for job, priority := range sched.InOrder(view, t.presence.health, now) {
-			inLine[job] = true
-			if w.addJob(job, priority); w.err != nil {
+		for turn := range w.explainer.InOrder() {
+			w.shape = turn.Shape
+			if w.addJob(turn.Job, turn.Priority); w.err != nil {
 				return w.err
 			}
 		}
+		w.shape = fsm.Shape{}
 	}
 	for job := range view.Jobs() {
-		if !inLine[job] {
+		if !fsm.Ready(job) {
 			w.addJob(job, 0)
 		}
 		if job.Array == nil {
@@ -34,7 +35,7 @@ func (b batchService) ListLine(ctx context.Context, request *api.ListLineRequest
 		}
 		w.addMembers(job, api.Held, &api.LineEntry{Blocked: true})
 		for member := range view.Members(job.Number) {
-			if !inLine[member] {
+			if !fsm.Ready(member) {
 				w.addJob(member, 0)
 			}
 		}
@@ -57,6 +58,8 @@ type lineWriter struct {
 	size      int
 	spare     spareRows
 	err       error
+	// shape is that of the job being added, if it is in line, and lastShape that of the last entry.
+	shape, lastShape fsm.Shape
 }
 
 // addJob adds a job, or the pending members that an array has no record of.
@@ -125,10 +128,14 @@ func (w *lineWriter) describe(entry *api.LineEntry, job *api.Job) {
 }
 
 func (w *lineWriter) add(entry *api.LineEntry) {
+	if w.shape == w.lastShape && w.shape != (fsm.Shape{}) {
+		entry.Job.Spec = nil
+	}
+	w.lastShape = w.shape
 	if w.entries = append(w.entries, entry); w.err == nil {
 		w.err = w.step()
 	}
-	if w.size += 1 + len(entry.Members) + len(entry.Job.Run.GetParts()) + len(entry.Job.Spec.Resources.Chunks); w.size >= linePageSize {
+	if w.size += 1 + len(entry.Members) + len(entry.Job.Run.GetParts()) + len(entry.Job.Spec.GetResources().GetChunks()); w.size >= linePageSize {
 		w.flush()
 	}
 }

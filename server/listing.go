@@ -57,6 +57,7 @@ func (b batchService) ListJobs(ctx context.Context, request *api.ListJobsRequest
 		return err
 	}
 	pace := b.listings.begin(u.name())
+	defer pace.end()
 	r, show, out := records{view, b.history}, t.presenter(u, view), pageWriter{send: untimed(pace, stream.Send), site: siteOf(view)}
 	finished := request.All || f.wantsFinished() || len(f.targets) > 0
 	if request.Recent && !finished && !out.site.PbsPro {

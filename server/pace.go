@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -22,7 +23,9 @@ const (
 // take turns, so one who polls from fifty processes delays another as one process would.
 type pacer struct {
 	cores int
-	mu    sync.Mutex
+	// open counts the listings under way. One alone takes at most a core, and is not held back.
+	open atomic.Int64
+	mu   sync.Mutex
 	// paidUntil is when the listings' share will have covered all that they have done.
 	paidUntil time.Time
 	turns     map[string]chan struct{}
@@ -37,7 +40,13 @@ type pace struct {
 	since time.Time
 }
 
-func (p *pacer) begin(user string) *pace { return &pace{pacer: p, user: user, since: time.Now()} }
+// begin opens an account, which its caller must end.
+func (p *pacer) begin(user string) *pace {
+	p.open.Add(1)
+	return &pace{pacer: p, user: user, since: time.Now()}
+}
+
+func (p *pace) end() { p.pacer.open.Add(-1) }
 
 func (p *pacer) turn(user string) chan struct{} {
 	p.mu.Lock()
@@ -70,6 +79,10 @@ func (p *pace) step(ctx context.Context) error {
 	}
 	work := time.Since(p.since)
 	if work < listingSlice {
+		return ctx.Err()
+	}
+	if p.pacer.open.Load() == 1 {
+		p.since = time.Now()
 		return ctx.Err()
 	}
 	turn := p.pacer.turn(p.user)

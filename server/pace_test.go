@@ -9,7 +9,9 @@ import (
 
 // pacedListing does slices of work that each take listingSlice, until there have been enough or ctx ends.
 func pacedListing(ctx context.Context, p *pacer, user string, slices int) (done int) {
-	for pace := p.begin(user); done < slices; done++ {
+	pace := p.begin(user)
+	defer pace.end()
+	for ; done < slices; done++ {
 		time.Sleep(listingSlice)
 		for range rowsPerLook {
 			if pace.step(ctx) != nil {
@@ -24,7 +26,7 @@ func TestPollersSlowOnlyThemselves(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const pollers, period, slices = 50, time.Minute, 20
 		p, began := &pacer{cores: 2}, time.Now()
-		if pacedListing(t.Context(), p, "alice", slices); time.Since(began) != slices*listingSlice {
+		if pacedListing(t.Context(), p, "alice", 100*slices); time.Since(began) != 100*slices*listingSlice {
 			t.Errorf("a listing on a quiet server took %v", time.Since(began))
 		}
 

@@ -12,11 +12,15 @@ import (
 )
 
 // Line is the unfinished jobs in showq's three sections.
-type Line struct{ Active, Idle, Blocked []*api.LineEntry }
+type Line struct {
+	Active, Idle, Blocked []*api.LineEntry
+	lastSpec              *api.JobSpec
+}
 
 // Add puts an entry at the end of its section.
 func (l *Line) Add(entry *api.LineEntry) {
-	switch {
+	l.lastSpec = cmp.Or(entry.Job.Spec, l.lastSpec)
+	switch entry.Job.Spec = l.lastSpec; {
 	case entry.Job.State.Placed():
 		l.Active = append(l.Active, entry)
 	case entry.Blocked:
@@ -68,12 +72,19 @@ func loadOf(nodes []*api.NodeStatus) (l load) {
 func (p Page) ShowQ(line Line, nodes []*api.NodeStatus) {
 	section := func(title, length, since string, entries []*api.LineEntry) int {
 		p.printf("%s\n%-18s %8s %10s %5s %11s %20s\n\n", title, "JOBNAME", "USERNAME", "STATE", "PROC", length, since)
+		var last *api.Job
+		var text string
 		return p.rows(entries, leftID, func(_ *api.LineEntry, job *api.Job) string {
+			// Pending jobs that share a spec, and came in the same second, read alike.
+			if last != nil && job.Spec == last.Spec && job.State == api.Pending && at(job.SubmittedAtNs).Unix() == at(last.SubmittedAtNs).Unix() {
+				return text
+			}
 			left, when := walltime(job), at(job.SubmittedAtNs)
 			if job.State.Placed() {
 				left, when = p.remaining(job), startOf(job)
 			}
-			return fmt.Sprintf(" %8s %10s %5d %11s  %s\n", word(job.Spec.User), stateOf(job), procs(job), Duration(left), p.date(when))
+			last, text = job, fmt.Sprintf(" %8s %10s %5d %11s  %s\n", word(job.Spec.User), stateOf(job), procs(job), Duration(left), p.date(when))
+			return text
 		})
 	}
 	active, l := section("ACTIVE JOBS--------------------", "REMAINING", "STARTTIME", p.endingFirst(line.Active)), loadOf(nodes)
