@@ -17,7 +17,11 @@ func (s *system) fill(n int, flags ...string) string {
 	s.submit(s.bash("first", stamp, s.Gate().Wait()), flags...)
 	s.stamps(1)
 	job := s.Script("queued", "true")
-	share(n-1, func() { s.submit(job, flags...) })
+	if len(s.agents) == 0 {
+		share(n-1, func() { s.submit(job, flags...) })
+	} else if n > 1 {
+		s.copyJob(s.submit(job, flags...), n-2)
+	}
 	return s.submit(job, flags...)
 }
 
