@@ -102,12 +102,16 @@ func (a *agent) openSession(ctx context.Context, address string) (_ *session, fi
 		s.stream = a.config.Link(s.ctx, s.stream)
 	}
 	// Receive gives the cause of a failed Send.
-	_ = s.stream.Send(&api.AgentMessage{Facts: a.facts, Recollection: recollection, Health: a.health.Load(), Pulse: &api.Pulse{AskedNs: int64(a.uptime()), TimeNs: time.Now().UnixNano()}})
+	_ = s.stream.Send(hello(a, a.facts, recollection, a.health.Load()))
 	if first, err = s.receive(); err != nil {
 		s.close(err)
 		return nil, nil, err
 	}
 	return s, first, nil
+}
+
+func hello(clock effects, facts *api.NodeFacts, recollection *api.Recollection, health *api.Health) *api.AgentMessage {
+	return &api.AgentMessage{Facts: facts, Recollection: recollection, Health: health, Pulse: &api.Pulse{AskedNs: int64(clock.uptime()), TimeNs: clock.now().UnixNano()}}
 }
 
 func (s *session) receive() (*api.Orders, error) {

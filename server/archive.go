@@ -10,7 +10,6 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/batchd/batchd/api"
-	"github.com/batchd/batchd/api/host"
 	"github.com/batchd/batchd/fsm"
 	"github.com/batchd/batchd/server/history"
 )
@@ -87,11 +86,11 @@ func (c clusterService) FetchHistory(ctx context.Context, request *api.FetchHist
 
 // evict lets finished jobs leave the state once a majority, this server among them, has synced them.
 func (t *term) evict(ctx context.Context) {
-	for ok := true; ok; ok = t.evictDue.wait(ctx) {
+	for ok := true; ok; ok = t.waitFor(ctx, t.evictDue, forever) {
 		for view := t.replica.view(); view.Evicted < view.LastFinished; view = t.replica.view() {
-			synced := min(t.history.Last(), syncedByMajority(t.probeServers(ctx, host.CallTimeout)))
+			synced := min(t.finished.Last(), syncedByMajority(t.histories(ctx)))
 			// The pause lets the other servers store the same jobs from their own state.
-			if !pause(ctx, evictPause) {
+			if !t.pause(ctx, evictPause) {
 				return
 			}
 			if synced > view.Evicted {
@@ -109,13 +108,16 @@ func (t *term) proposeEviction(ctx context.Context, upTo uint64) {
 	}
 }
 
-func syncedByMajority(servers []probed) uint64 {
-	var numbers []uint64
+func historiesOf(servers []probed) (numbers []uint64) {
 	for _, server := range servers {
 		if server.Suffrage == raft.Voter {
 			numbers = append(numbers, server.state.GetHistoryNumber())
 		}
 	}
+	return numbers
+}
+
+func syncedByMajority(numbers []uint64) uint64 {
 	if len(numbers) == 0 {
 		return 0
 	}
@@ -126,7 +128,16 @@ func syncedByMajority(servers []probed) uint64 {
 // records reads jobs from one view and from the history behind it.
 type records struct {
 	view    *fsm.View
-	history *history.Store
+	history History
+}
+
+// History is what a leader reads of the finished jobs that it has stored, as history.Store gives them.
+type History interface {
+	Last() uint64
+	Job(id api.JobID) (*api.Job, error)
+	Jobs(after uint64) ([]*api.Job, error)
+	Members(target *api.Target, states []api.JobState, each func(*api.Job)) error
+	Blob(hash []byte) (*api.Blob, error)
 }
 
 var errHistoryBehind = connect.NewError(connect.CodeUnavailable, "the leader's history lacks finished jobs, which it is fetching from the other servers; if none has them, see batchd cluster recover --help")

@@ -13,6 +13,7 @@ import (
 
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/fsm"
+	"github.com/batchd/batchd/server/history"
 )
 
 const backupChunkBytes = 128 << 10
@@ -33,7 +34,7 @@ func (b batchService) Backup(ctx context.Context, _ *api.BackupRequest, stream a
 	}
 	b.log.Info("a backup is being taken", "by", u.name(), "on", u.Peer.Name)
 	chunks := bufio.NewWriterSize(chunkWriter(stream.Send), backupChunkBytes)
-	if err := r.writeBackup(chunks, *b.addresses.Load()); err != nil {
+	if err := r.writeBackup(chunks, b.history, *b.addresses.Load()); err != nil {
 		return err
 	}
 	return chunks.Flush()
@@ -45,14 +46,14 @@ func (send chunkWriter) Write(data []byte) (int, error) {
 	return len(data), send(&api.BackupChunk{Data: data})
 }
 
-func (r records) writeBackup(to io.Writer, servers []string) error {
+func (r records) writeBackup(to io.Writer, store *history.Store, servers []string) error {
 	w, _ := gzip.NewWriterLevel(to, gzip.BestSpeed)
 	header := &api.BackupHeader{Format: api.Format, Cluster: r.view.Founding.Name, TakenAtNs: time.Now().UnixNano(), HistoryNumber: r.view.Evicted, Servers: servers}
 	if _, err := protodelim.MarshalTo(w, header); err != nil {
 		return err
 	}
 	for written := uint64(0); written < header.HistoryNumber; {
-		page, err := r.history.Page(written)
+		page, err := store.Page(written)
 		if err != nil {
 			return storeError(err)
 		}

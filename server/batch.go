@@ -40,7 +40,7 @@ func (t *term) change(ctx context.Context, u user, key string, admit func(record
 			return result, nil
 		}
 		command := &api.Command{Actor: u.name(), Key: key}
-		err := admit(records{view, t.history}, command)
+		err := admit(records{view, t.finished}, command)
 		switch {
 		case err == nil:
 			result, err := t.propose(ctx, command)

@@ -28,6 +28,10 @@ func (b batchService) ControlJobs(ctx context.Context, request *api.ControlJobsR
 	if err != nil {
 		return nil, err
 	}
+	return t.controlJobs(ctx, u, request)
+}
+
+func (t *term) controlJobs(ctx context.Context, u user, request *api.ControlJobsRequest) (*api.ControlJobsResponse, error) {
 	f, err := parseFilter(request.Filter)
 	switch {
 	case err != nil:

@@ -14,10 +14,12 @@ import (
 )
 
 // siteTime is the present in the policy's time zone, by whose clock reservations recur. Every call of sched's takes it.
-func siteTime(view *fsm.View) time.Time {
+func siteTime(view *fsm.View) time.Time { return inSiteZone(view, time.Now()) }
+
+func inSiteZone(view *fsm.View, now time.Time) time.Time {
 	// Only a leader with older zone data than the one that took the policy can fail here.
 	zone, _ := units.LoadZone(view.Policy.TimeZone)
-	return time.Now().In(cmp.Or(zone, time.Local))
+	return now.In(cmp.Or(zone, time.Local))
 }
 
 func (b batchService) ExplainJob(ctx context.Context, request *api.ExplainJobRequest) (*api.Explanation, error) {

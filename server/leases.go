@@ -14,14 +14,11 @@ import (
 
 // leases is a term's watch on the nodes' leases, with its clock.
 type leases struct {
-	elected time.Time
-	mu      sync.Mutex
-	watch   *lease.Watch
+	// now is the time since the election.
+	now   func() lease.Instant
+	mu    sync.Mutex
+	watch *lease.Watch
 }
-
-func newLeases() *leases { return &leases{elected: time.Now(), watch: lease.NewWatch()} }
-
-func (l *leases) now() lease.Instant { return time.Since(l.elected) }
 
 // with reads the clock under the lock, so that the watch sees time run forward.
 func (l *leases) with(use func(watch *lease.Watch, now lease.Instant)) {
@@ -68,16 +65,18 @@ func lostAfter(view *fsm.View) time.Duration {
 	return time.Duration(view.Policy.LostAfterSeconds) * time.Second
 }
 
+func (t *term) beat() time.Duration { return lease.Beat(lostAfter(t.replica.view())) }
+
 // proveLeadership serves all renewals with one round among the servers for each beat, which writes nothing.
 func (t *term) proveLeadership(ctx context.Context) {
-	for pause(ctx, lease.Beat(lostAfter(t.replica.view()))) {
+	for t.pause(ctx, t.beat()) {
 		_ = t.leases.prove(func() error { _, err := t.read(ctx); return err })
 	}
 }
 
 // reviewLeases gives nodes their witnesses, and gives up the lost ones.
 func (t *term) reviewLeases(ctx context.Context) {
-	for ok := true; ok; ok = pause(ctx, lease.Beat(lostAfter(t.replica.view()))) {
+	for ok := true; ok; ok = t.pause(ctx, t.beat()) {
 		op := &api.LeaseOp{}
 		t.leases.with(func(watch *lease.Watch, now lease.Instant) {
 			// The view is taken under the lock, so it has every node that the watch has heard.
@@ -97,7 +96,7 @@ func (t *term) reviewLeases(ctx context.Context) {
 		if len(op.Changes) > 0 {
 			if _, err := t.propose(ctx, &api.Command{Op: &api.Command_Lease{Lease: op}}); err != nil {
 				// The command may yet be applied, and the next review must see it.
-				for await(ctx, t.server.raft.Barrier(0)) != nil && pause(ctx, retryPause) {
+				for !t.barrier(ctx) && t.pause(ctx, retryPause) {
 					continue
 				}
 			}

@@ -238,7 +238,7 @@ func checkRemoval(leaving *api.Server, servers []probed, evicted uint64) error {
 		return connect.Errorf(connect.CodeFailedPrecondition, "%s is the only server: add another first", leaving.Name)
 	case answering <= len(remaining)/2:
 		return connect.Errorf(connect.CodeFailedPrecondition, "without %s only %d of %d servers would answer, which is no majority: bring back or remove the others first", leaving.Name, answering, len(remaining))
-	case syncedByMajority(remaining) < evicted:
+	case syncedByMajority(historiesOf(remaining)) < evicted:
 		return connect.NewError(connect.CodeUnavailable, "the other servers are still copying the history")
 	}
 	return nil

@@ -82,15 +82,15 @@ func (p *proposer) run() {
 	for {
 		select {
 		case first := <-p.waiting:
-			p.commit(p.gather(first))
+			p.commit(p.gather(first, time.Now()))
 		case <-p.term.Done():
 			return
 		}
 	}
 }
 
-func (p *proposer) gather(first proposal) (batch []proposal, data []byte) {
-	entry := &api.Entry{Format: api.Format, TimeNs: time.Now().UnixNano()}
+func (p *proposer) gather(first proposal, now time.Time) (batch []proposal, data []byte) {
+	entry := &api.Entry{Format: api.Format, TimeNs: now.UnixNano()}
 	data, _ = proto.Marshal(entry)
 	add := func(next proposal) {
 		if next.command.GetSubmit() != nil {
@@ -138,6 +138,11 @@ func (p *proposer) commit(batch []proposal, entry []byte) {
 	if future := p.raft.Apply(entry, 0); await(p.term, future) == nil {
 		answers, _ = future.Response().([]fsm.Answer)
 	}
+	answerAll(batch, answers)
+}
+
+// answerAll takes nil for an entry whose outcome is unknown.
+func answerAll(batch []proposal, answers []fsm.Answer) {
 	for i, proposal := range batch {
 		if answers == nil {
 			proposal.done(fsm.Answer{Err: errLeadershipLost})

@@ -27,7 +27,8 @@ type planner struct {
 // plan outlives a panic. A pass changes nothing, and every other server would meet the same
 // state and die in turn, leaving none through which an operator could remove the cause.
 func (t *term) plan(view *fsm.View) (decisions sched.Decisions, now time.Time) {
-	began, now := time.Now(), siteTime(view)
+	began := t.now()
+	now = inSiteZone(view, began)
 	defer func() {
 		cause := recover()
 		if cause != nil && !t.planner.failing {
@@ -38,35 +39,31 @@ func (t *term) plan(view *fsm.View) (decisions sched.Decisions, now time.Time) {
 		}
 	}()
 	decisions = sched.Plan(view, t.presence.health, now)
-	t.planner.quick = time.Since(began) < quickPass
+	t.planner.quick = t.now().Sub(began) < quickPass
 	return decisions, now
 }
 
 // schedule plans whenever something changed or a time that matters has come.
 func (t *term) schedule(ctx context.Context) {
-	timer := time.NewTimer(0)
-	defer timer.Stop()
 	for {
-		select {
-		case <-t.scheduleDue:
-		case <-timer.C:
-		case <-ctx.Done():
-			return
-		}
 		wake, err := t.planAndPropose(ctx)
-		if timer.Stop(); !wake.IsZero() {
-			// The timer does not follow a step of the clock, so a long wait is checked now and then.
-			timer.Reset(min(time.Until(wake), time.Minute))
-		}
 		if err != nil {
-			pause(ctx, retryPause)
+			t.pause(ctx, retryPause)
+		}
+		patience := forever
+		if !wake.IsZero() {
+			// The timer does not follow a step of the clock, so a long wait is checked now and then.
+			patience = min(wake.Sub(t.now()), time.Minute)
+		}
+		if !t.waitFor(ctx, t.scheduleDue, patience) {
+			return
 		}
 	}
 }
 
 // planAndPropose waits for the last command only, since commands are applied in order.
 func (t *term) planAndPropose(ctx context.Context) (wake time.Time, err error) {
-	t.planner.Lock()
+	t.lock(&t.planner.Mutex)
 	defer t.planner.Unlock()
 	decisions, now := t.plan(t.replica.view())
 	commands := decisions.Commands(now)

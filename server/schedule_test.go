@@ -18,7 +18,7 @@ func TestALeaderOutlivesAPassThatPanics(t *testing.T) {
 	}})
 	var log strings.Builder
 	// Without a presence, asking for the node's health panics.
-	leader := &term{server: &server{log: slog.New(slog.NewTextHandler(&log, nil))}}
+	leader := &term{surroundings: live{}, server: &server{log: slog.New(slog.NewTextHandler(&log, nil))}}
 	for range 2 {
 		if decisions, now := leader.plan(m.View()); !decisions.Wake.After(now) {
 			t.Fatalf("the next try is at %v", decisions.Wake)

@@ -12,12 +12,17 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/batchd/batchd/api"
+	"github.com/batchd/batchd/api/pki"
 	"github.com/batchd/batchd/fsm"
 )
 
 const (
 	maxOrdersBytes = 4 << 20
 	maxFeatures    = 1000
+	// HeartbeatPause is how long a leader leaves a stream silent. The answer to the next pulse usually comes first.
+	HeartbeatPause = api.HeartbeatInterval * 5 / 4
+
+	connectionBroke = "its connection to the leader broke"
 )
 
 // session is one connection of an agent to the leader.
@@ -70,134 +75,157 @@ func (c clusterService) Session(ctx context.Context, stream api.ClusterSessionSe
 	if err != nil {
 		return err
 	}
-	if offer := hello.Facts.GetCapacity(); offer == nil || hello.Pulse == nil || offer.Gpus > api.MaxNodeGPUs || len(offer.Features) > maxFeatures {
-		return connect.Errorf(connect.CodeInvalidArgument, "a node must state its pulse and capacity, with at most %d GPUs and %d features", api.MaxNodeGPUs, maxFeatures)
-	}
-	register := &api.RegisterOp{Node: caller.Peer.Name, KeyId: caller.Peer.KeyID, Facts: hello.Facts}
-	if register.Tenancies, err = newsIn(hello.Recollection, t.replica.view(), register.Node); err != nil {
+	s, err := t.register(ctx, caller.Peer, hello)
+	if err != nil {
 		return err
 	}
-	skew := skewOf(hello.Pulse, time.Now())
-	var result *api.Result
-	if err := t.leases.prove(func() (err error) {
-		result, err = t.propose(ctx, &api.Command{Op: &api.Command_Register{Register: register}})
-		return err
-	}); err != nil {
+	ctx, s.end = context.WithCancel(ctx)
+	defer context.AfterFunc(t.proposer.term, s.end)()
+	defer t.presence.detach(s, connectionBroke)
+	w, err := t.open(s, hello, stream.Send)
+	if err != nil {
 		return err
 	}
-
-	ctx, end := context.WithCancel(ctx)
-	defer context.AfterFunc(t.proposer.term, end)()
-	s := &session{node: register.Node, keyID: register.KeyId, number: result.Number, end: end, due: newSignal(), revokedUntil: hello.Recollection.GetRevokedUntilNs()}
-	defer t.presence.detach(s, "its connection to the leader broke")
-	if !t.presence.attach(s, hello.Health) {
-		return errSessionOver
-	}
-	s.skew.Store(int64(skew))
-	t.leases.pulse(s, hello.Pulse)
 	// Returning closes the stream, which ends this goroutine's Receive.
 	go t.listen(ctx, s, stream)
-	return t.instruct(ctx, s, stream)
+	return t.instruct(ctx, w)
 }
 
-// listen passes an agent's reports to the log, in order and without waiting for them.
+// register commits a session's number.
+func (t *term) register(ctx context.Context, peer pki.Peer, hello *api.AgentMessage) (_ *session, err error) {
+	if offer := hello.Facts.GetCapacity(); offer == nil || hello.Pulse == nil || offer.Gpus > api.MaxNodeGPUs || len(offer.Features) > maxFeatures {
+		return nil, connect.Errorf(connect.CodeInvalidArgument, "a node must state its pulse and capacity, with at most %d GPUs and %d features", api.MaxNodeGPUs, maxFeatures)
+	}
+	register := &api.RegisterOp{Node: peer.Name, KeyId: peer.KeyID, Facts: hello.Facts}
+	if register.Tenancies, err = newsIn(hello.Recollection, t.replica.view(), register.Node); err != nil {
+		return nil, err
+	}
+	s := &session{node: peer.Name, keyID: peer.KeyID, due: newSignal(), revokedUntil: hello.Recollection.GetRevokedUntilNs()}
+	s.skew.Store(int64(skewOf(hello.Pulse, t.now())))
+	return s, t.leases.prove(func() error {
+		result, err := t.propose(ctx, &api.Command{Op: &api.Command_Register{Register: register}})
+		s.number = result.GetNumber()
+		return err
+	})
+}
+
+// open makes a registered session the node's current one.
+func (t *term) open(s *session, hello *api.AgentMessage, send func(*api.Orders) error) (*ordersWriter, error) {
+	if !t.presence.attach(s, hello.Health) {
+		return nil, errSessionOver
+	}
+	t.leases.pulse(s, hello.Pulse)
+	return &ordersWriter{session: s, send: send, told: map[uint64]bool{}}, nil
+}
+
+// listen takes an agent's messages until the session ends.
 func (t *term) listen(ctx context.Context, s *session, stream api.ClusterSessionServerStream) {
 	defer s.end()
-	silence := time.AfterFunc(api.SilenceTimeout, func() {
-		t.presence.detach(s, fmt.Sprintf("its agent has been silent for over %v", api.SilenceTimeout))
-	})
+	silence := time.AfterFunc(api.SilenceTimeout, func() { t.fellSilent(s) })
 	defer silence.Stop()
-	// The agent repeats its reports in a new session only.
-	endOnFailure := func(answer fsm.Answer) {
-		if answer.Err != nil {
-			s.end()
-		}
-	}
 	for ctx.Err() == nil {
 		message, err := stream.Receive()
 		if err != nil {
 			return
 		}
-		silence.Reset(api.SilenceTimeout)
-		t.presence.spoke(s, message.Health)
-		if message.Pulse != nil {
-			s.skew.Store(int64(skewOf(message.Pulse, time.Now())))
-			t.leases.pulse(s, message.Pulse)
-		}
-		if len(message.Reports) == 0 {
-			continue
-		}
-		unskew(message.Reports, time.Duration(s.skew.Load()))
-		op := &api.ReportOp{Node: s.node, Session: s.number, Reports: message.Reports}
-		if t.send(ctx, &api.Command{Op: &api.Command_Report{Report: op}}, endOnFailure) != nil {
+		if silence.Reset(api.SilenceTimeout); t.hear(ctx, s, message) != nil {
 			return
 		}
 	}
 }
 
+func (t *term) fellSilent(s *session) {
+	t.presence.detach(s, fmt.Sprintf("its agent has been silent for over %v", api.SilenceTimeout))
+}
+
+// hear passes an agent's reports to the log, in order and without waiting for them.
+func (t *term) hear(ctx context.Context, s *session, message *api.AgentMessage) error {
+	t.presence.spoke(s, message.Health)
+	if message.Pulse != nil {
+		s.skew.Store(int64(skewOf(message.Pulse, t.now())))
+		t.leases.pulse(s, message.Pulse)
+	}
+	if len(message.Reports) == 0 {
+		return nil
+	}
+	unskew(message.Reports, time.Duration(s.skew.Load()))
+	op := &api.ReportOp{Node: s.node, Session: s.number, Reports: message.Reports}
+	return t.send(ctx, &api.Command{Op: &api.Command_Report{Report: op}}, func(answer fsm.Answer) {
+		// The agent repeats its reports in a new session only.
+		if answer.Err != nil {
+			s.end()
+		}
+	})
+}
+
 // instruct sends a node its whole set of assignments, and then each change.
-func (t *term) instruct(ctx context.Context, s *session, stream api.ClusterSessionServerStream) error {
-	renewal, view := s.renewal.Swap(nil), t.replica.view()
-	if renewal == nil {
-		// No job may start without a lease.
-		return errSessionOver
-	}
-	w := ordersWriter{send: stream.Send, node: s.node, told: map[uint64]bool{}, orders: &api.Orders{Cluster: view.Founding.Name, Epoch: view.Epoch().GetNumber()}}
-	var stale []uint64
-	for h := range view.Holdings(s.node) {
-		stale = append(stale, h.Placement)
-	}
+func (t *term) instruct(ctx context.Context, w *ordersWriter) error {
 	heartbeat := time.NewTimer(0)
 	defer heartbeat.Stop()
-	var servers *[]string
-	var terms *api.LeaseTerms
-	var capacity *api.Capacity
-	for whole, beat := true, true; ; whole = false {
-		node := view.Node(s.node)
-		if node == nil || node.KeyId != s.keyID || node.Session != s.number {
-			return errSessionOver
-		}
-		if now := t.addresses.Load(); now != servers {
-			servers, w.orders.Servers = now, *now
-		}
-		if now := view.Node(s.node).Facts.Capacity; now != capacity {
-			capacity, w.orders.Capacity, beat = now, now, true
-		}
-		if renewal != nil && node.NewestTerms() != terms {
-			terms = node.NewestTerms()
-			renewal.Terms = terms
-		}
-		if news := api.RevokedAfter(view.Revoked, s.revokedUntil); len(news) > 0 {
-			w.orders.Revoked, s.revokedUntil, beat = news, news[len(news)-1].AtNs, true
-		}
-		if beat || len(stale) > 0 || renewal != nil {
-			if err := w.write(view, stale, whole, renewal); err != nil {
-				return err
-			}
-			// The answer to the next pulse usually comes first.
-			heartbeat.Reset(api.HeartbeatInterval * 5 / 4)
+	for beat := true; ; {
+		if sent, err := t.tell(w, beat); err != nil {
+			return err
+		} else if sent {
+			heartbeat.Reset(HeartbeatPause)
 		}
 		select {
-		case <-s.due:
+		case <-w.due:
 			beat = false
 		case <-heartbeat.C:
 			beat = true
 		case <-ctx.Done():
 			return errSessionOver
 		}
-		// The marks are taken first, so the view is at least as new as each of them.
-		renewal, stale = s.renewal.Swap(nil), s.takeStale()
-		view = t.replica.view()
 	}
+}
+
+// tell sends what the agent has yet to hear, and with beat sends a message even if there is nothing.
+func (t *term) tell(w *ordersWriter, beat bool) (sent bool, _ error) {
+	// The marks are taken first, so the view is at least as new as each of them.
+	renewal, stale := w.renewal.Swap(nil), w.takeStale()
+	view := t.replica.view()
+	node, whole := view.Node(w.node), w.orders == nil
+	// No job may start without a lease.
+	if node == nil || node.KeyId != w.keyID || node.Session != w.number || whole && renewal == nil {
+		return false, errSessionOver
+	}
+	if whole {
+		w.orders, stale = &api.Orders{Cluster: view.Founding.Name, Epoch: view.Epoch().GetNumber()}, nil
+		for h := range view.Holdings(w.node) {
+			stale = append(stale, h.Placement)
+		}
+	}
+	if now := t.addresses.Load(); now != w.servers {
+		w.servers, w.orders.Servers = now, *now
+	}
+	if now := node.Facts.Capacity; now != w.capacity {
+		w.capacity, w.orders.Capacity, beat = now, now, true
+	}
+	if renewal != nil && node.NewestTerms() != w.terms {
+		w.terms = node.NewestTerms()
+		renewal.Terms = w.terms
+	}
+	if news := api.RevokedAfter(view.Revoked, w.revokedUntil); len(news) > 0 {
+		w.orders.Revoked, w.revokedUntil, beat = news, news[len(news)-1].AtNs, true
+	}
+	if !beat && len(stale) == 0 && renewal == nil {
+		return false, nil
+	}
+	return true, w.write(view, stale, whole, renewal)
 }
 
 // ordersWriter turns stale placements into messages of bounded size.
 type ordersWriter struct {
+	*session
 	send func(*api.Orders) error
-	node string
-	// told holds the placements that the agent has been given in this session.
-	told   map[uint64]bool
+	// orders is the next message, and nil before the first.
 	orders *api.Orders
+
+	// What the agent has been given in this session.
+	told     map[uint64]bool
+	servers  *[]string
+	terms    *api.LeaseTerms
+	capacity *api.Capacity
 }
 
 func (w *ordersWriter) write(view *fsm.View, placements []uint64, whole bool, renewal *api.Renewal) error {

@@ -17,6 +17,10 @@ func (b batchService) Submit(ctx context.Context, request *api.SubmitRequest) (*
 	if err != nil {
 		return nil, err
 	}
+	return t.submit(ctx, u, request)
+}
+
+func (t *term) submit(ctx context.Context, u user, request *api.SubmitRequest) (*api.SubmitResponse, error) {
 	if err := policy.CheckContents(request.Script, request.Spec.GetArgs(), request.Env); err != nil {
 		return nil, invalid(err)
 	}
@@ -34,7 +38,7 @@ func (b batchService) Submit(ctx context.Context, request *api.SubmitRequest) (*
 	}
 	response := &api.SubmitResponse{}
 	result, err := t.change(ctx, u, request.Key, func(r records, command *api.Command) (err error) {
-		if err := cmp.Or(u.mayRunJobs(r.view.Policy, b.config.Private), t.checkRoom()); err != nil {
+		if err := cmp.Or(u.mayRunJobs(r.view.Policy, t.config.Private), t.checkRoom()); err != nil {
 			return err
 		}
 		if err := policy.CheckBoost(0, request.Spec.GetBoost(), u.operator); err != nil {

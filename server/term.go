@@ -10,7 +10,9 @@ import (
 	"connectrpc.com/connect/v2"
 	"github.com/hashicorp/raft"
 
+	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/host"
+	"github.com/batchd/batchd/api/lease"
 	"github.com/batchd/batchd/fsm"
 )
 
@@ -24,7 +26,8 @@ const (
 type term struct {
 	*server
 	proposer
-	number      uint64
+	surroundings
+	finished    History
 	presence    *presence
 	leases      *leases
 	watchers    watchers
@@ -66,24 +69,40 @@ func (s *server) followLeadership(ctx context.Context) error {
 	}
 }
 
-func (s *server) lead(ctx context.Context) {
-	t := &term{server: s, number: s.raft.CurrentTerm(), scheduleDue: newSignal(), evictDue: newSignal()}
-	t.leases = newLeases()
-	t.proposer = proposer{raft: s.raft, waiting: make(chan proposal, maxWaiting), term: ctx, follow: t.planAhead}
-	t.unhurried = func() bool { return s.replica.view().ShapeCount() == 0 }
+func (s *server) newTerm(ctx context.Context, finished History, backlog int, sinceElection func() lease.Instant) *term {
+	t := &term{server: s, finished: finished, scheduleDue: newSignal(), evictDue: newSignal()}
+	t.leases = &leases{now: sinceElection, watch: lease.NewWatch()}
+	t.proposer = proposer{raft: s.raft, waiting: make(chan proposal, backlog), term: ctx, follow: t.planAhead}
 	t.presence, t.interactive.added = newPresence(t.scheduleDue, s.log), newSignal()
+	return t
+}
+
+// loops is the term's loops that wait only through its surroundings.
+func (t *term) loops() []func(context.Context) {
+	return []func(context.Context){t.schedule, t.evict, t.proveLeadership, t.reviewLeases}
+}
+
+func (t *term) propose(ctx context.Context, command *api.Command) (*api.Result, error) {
+	return t.surroundings.propose(ctx, command)
+}
+
+func (s *server) lead(ctx context.Context) {
+	number, elected := s.raft.CurrentTerm(), time.Now()
+	t := s.newTerm(ctx, s.history, maxWaiting, func() lease.Instant { return time.Since(elected) })
+	t.surroundings = live{s, &t.proposer, number}
+	t.unhurried = func() bool { return s.replica.view().ShapeCount() == 0 }
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	loops.Go(t.proposer.run)
-	for await(ctx, s.raft.Barrier(0)) != nil || t.found(ctx) != nil {
+	for !t.barrier(ctx) || t.found(ctx) != nil {
 		if !pause(ctx, retryPause) {
 			return
 		}
 	}
 	s.term.Store(t)
 	defer s.term.Store(nil)
-	s.log.Info("leading", "term", t.number)
-	for _, loop := range []func(context.Context){t.schedule, t.evict, t.cancelUntethered, t.proveLeadership, t.reviewLeases} {
+	s.log.Info("leading", "term", number)
+	for _, loop := range append(t.loops(), t.cancelUntethered) {
 		loops.Go(func() { loop(ctx) })
 	}
 	loops.Go(func() { _ = t.pruneServers(ctx) })
@@ -140,7 +159,7 @@ func (s *server) leading(ctx context.Context) (*term, error) {
 
 // read gives a view that holds every write acknowledged so far, by any leader.
 func (t *term) read(ctx context.Context) (*fsm.View, error) {
-	if r := t.server.raft; await(ctx, r.VerifyLeader()) != nil || r.CurrentTerm() != t.number {
+	if !t.stillLeads(ctx) {
 		return nil, errLeadershipLost
 	}
 	return t.replica.view(), nil

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
@@ -33,7 +35,7 @@ const (
 // full, a snapshot opens the other. Both are filled with zeros ahead of need, so
 // a sync writes no metadata, and a full disk stops only the admission of new parts.
 type journal struct {
-	files [2]*os.File
+	files [2]JournalFile
 	// syncing lets one caller sync for all who wait.
 	syncing sync.Mutex
 
@@ -54,16 +56,26 @@ type journal struct {
 	damage error
 }
 
-// openJournal reads what the last supervisor left. A torn tail is dropped.
-func openJournal(home *os.File) (*journal, error) {
-	j := &journal{parts: map[uint64]*api.PartState{}, reserved: map[uint64]int64{}}
+// JournalFile is one of a journal's two files.
+type JournalFile interface {
+	io.ReadWriteSeeker
+	io.WriterAt
+	Name() string
+	// SyncData returns once all that was written is on disk.
+	SyncData() error
+}
+
+type diskFile struct{ *os.File }
+
+func (f diskFile) SyncData() error {
+	return os.NewSyscallError("fdatasync "+f.Name(), unix.Fdatasync(int(f.Fd())))
+}
+
+// readJournal reads what the last supervisor left. A torn tail is dropped. salt is for a journal that has none yet.
+func readJournal(files [2]JournalFile, salt uint32) (_ *journal, err error) {
+	j := &journal{files: files, salt: salt, parts: map[uint64]*api.PartState{}, reserved: map[uint64]int64{}}
 	var contents [2][]byte
-	for i := range j.files {
-		file, err := os.OpenFile(filepath.Join(home.Name(), fmt.Sprint("journal.", i)), os.O_RDWR|os.O_CREATE, 0o600)
-		if err != nil {
-			return nil, err
-		}
-		j.files[i] = file
+	for i, file := range files {
 		if contents[i], err = io.ReadAll(file); err != nil {
 			return nil, err
 		}
@@ -72,8 +84,22 @@ func openJournal(home *os.File) (*journal, error) {
 		}
 	}
 	j.damage, j.offset = j.findDamage(contents), 0
-	if j.size = int64(min(len(contents[0]), len(contents[1]))); j.size > 0 {
-		return j, nil
+	j.size = int64(min(len(contents[0]), len(contents[1])))
+	return j, nil
+}
+
+func openJournal(home *os.File) (*journal, error) {
+	var files [2]JournalFile
+	for i := range files {
+		file, err := os.OpenFile(filepath.Join(home.Name(), fmt.Sprint("journal.", i)), os.O_RDWR|os.O_CREATE, 0o600)
+		if err != nil {
+			return nil, err
+		}
+		files[i] = diskFile{file}
+	}
+	j, err := readJournal(files, rand.Uint32())
+	if err != nil || j.size > 0 {
+		return j, err
 	}
 	if err := j.grow(minJournalBytes); err != nil {
 		return nil, err
@@ -102,6 +128,22 @@ func (j *journal) apply(record *api.SupervisorRecord) {
 		j.needed -= j.reserved[r.Forgotten]
 		delete(j.reserved, r.Forgotten)
 	}
+}
+
+func (j *journal) states() []*api.PartState {
+	return slices.SortedFunc(maps.Values(j.parts), func(a, b *api.PartState) int { return cmp.Compare(a.Report.Placement, b.Report.Placement) })
+}
+
+// bereave gives the parts of an earlier supervisor, whose processes are dead. Those that had not ended are lost.
+func (j *journal) bereave(cause string, now time.Time) []*api.PartState {
+	states := j.states()
+	for _, state := range states {
+		if state.Report.Outcome == nil {
+			state.Report.Outcome = &api.Outcome{Ending: api.Ending_ENDING_LOST, Message: cause, EndedAtNs: now.UnixNano()}
+			state.Frozen, state.Stuck = false, nil
+		}
+	}
+	return states
 }
 
 // begin opens this supervisor's own generation, with these parts.
@@ -176,6 +218,14 @@ func (j *journal) put(part *api.PartState) error {
 	return j.append(&api.SupervisorRecord{Record: &api.SupervisorRecord_Part{Part: part}})
 }
 
+// commit returns once a part's state is on disk.
+func (j *journal) commit(part *api.PartState) error {
+	if err := j.put(part); err != nil {
+		return err
+	}
+	return j.sync()
+}
+
 func (j *journal) forget(placement uint64) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -201,16 +251,13 @@ func (j *journal) append(record *api.SupervisorRecord) error {
 // snapshot leaves the current file alone until the other is on disk. j.mu is held.
 func (j *journal) snapshot() error {
 	next, salt := j.generation+1, j.salt+1
-	if next == 1 {
-		salt = rand.Uint32()
-	}
-	snapshot := &api.SupervisorSnapshot{Generation: next, Footprint: j.footprint, Parts: slices.Collect(maps.Values(j.parts))}
+	snapshot := &api.SupervisorSnapshot{Generation: next, Footprint: j.footprint, Parts: j.states()}
 	frame := frameOf(&api.SupervisorRecord{Record: &api.SupervisorRecord_Snapshot{Snapshot: snapshot}}, salt)
 	j.offset = 0
 	if _, err := j.files[next%2].WriteAt(frame, 0); err != nil {
 		return err
 	}
-	if err := syncData(j.files[next%2]); err != nil {
+	if err := j.files[next%2].SyncData(); err != nil {
 		return err
 	}
 	j.generation, j.salt, j.offset, j.synced = next, salt, int64(len(frame)), j.written
@@ -235,7 +282,7 @@ func (j *journal) sync() error {
 	}
 	file, written, generation, offset := j.files[j.generation%2], j.written, j.generation, j.offset
 	j.mu.Unlock()
-	err := syncData(file)
+	err := file.SyncData()
 	j.mu.Lock()
 	if err != nil {
 		// The kernel drops the pages of a failed sync, so a second try would succeed without them.
@@ -246,10 +293,6 @@ func (j *journal) sync() error {
 		j.syncedBytes = offset
 	}
 	return nil
-}
-
-func syncData(file *os.File) error {
-	return os.NewSyscallError("fdatasync "+file.Name(), unix.Fdatasync(int(file.Fd())))
 }
 
 func frameOf(record *api.SupervisorRecord, salt uint32) []byte {

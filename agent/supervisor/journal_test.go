@@ -24,7 +24,7 @@ func openTestJournal(t testing.TB, dir string) *journal {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { closeFiles(j.files[:]...) })
+	t.Cleanup(func() { closeFiles(j.files[0].(diskFile).File, j.files[1].(diskFile).File) })
 	return j
 }
 
@@ -63,7 +63,7 @@ func TestJournalKeepsAllButATornTail(t *testing.T) {
 		if j.generation != generation {
 			start = 0
 		}
-		file, at, torn := j.files[j.generation%2], start+int64(steps[0])%(j.offset-start), []byte{0}
+		file, at, torn := j.files[j.generation%2].(diskFile), start+int64(steps[0])%(j.offset-start), []byte{0}
 		if at-start < 8 {
 			at = j.offset - 1
 		}

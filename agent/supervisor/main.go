@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"math"
 	"math/rand/v2"
 	"net"
 	"os"
 	"os/signal"
 	"runtime"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -143,13 +141,7 @@ func openSupervisor(home *os.File, hello *api.SupervisorHello) (*supervisor, err
 		return nil, fmt.Errorf("%w, so this node cannot tell which jobs it has started: with its agent stopped, restart the node, "+
 			"run batchd node declare-dead %s, delete %s/journal.*, and start the agent", j.damage, api.HostName(hello.Host), home.Name())
 	}
-	states := slices.Collect(maps.Values(j.parts))
-	for _, state := range states {
-		if state.Report.Outcome == nil {
-			state.Report.Outcome = &api.Outcome{Ending: api.Ending_ENDING_LOST, Message: cause, EndedAtNs: time.Now().UnixNano()}
-			state.Frozen, state.Stuck = false, nil
-		}
-	}
+	states := j.bereave(cause, time.Now())
 	scratch, err := openScratch(hello.ScratchParent, j.footprint.GetScratch())
 	if err != nil {
 		return nil, fmt.Errorf("cannot make a scratch directory for jobs: %w; set --scratch-dir or TMPDIR to a directory that every user can reach", err)

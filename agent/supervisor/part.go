@@ -170,12 +170,7 @@ func (p *part) publish(state *api.PartState) {
 }
 
 // commit returns once the state is on disk.
-func (p *part) commit() error {
-	if err := p.s.journal.put(copyState(p.state)); err != nil {
-		return err
-	}
-	return p.s.journal.sync()
-}
+func (p *part) commit() error { return p.s.journal.commit(copyState(p.state)) }
 
 // logJournalError is enough where running jobs must go on. After a failed write, the journal's next is a whole snapshot.
 func logJournalError(err error) {
