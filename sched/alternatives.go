@@ -49,10 +49,12 @@ func (d dimension) at(r *api.Resources, steps int) *api.Resources {
 	return r
 }
 
-// alternatives finds the largest requests short of a job's own that would start now, even from the back of the line.
+// alternatives finds the largest requests short of a job's own that would start now.
 func (p *pass) alternatives(job *api.Job) (found []*api.Resources) {
-	// The pass leaves the job out, since any hold of its own would go to another.
-	p.watcher, p.absent = func(*entry) bool { return true }, job
+	// Where asking for less cannot lose the job its place, the pass stops at its turn. Otherwise the
+	// requests come from the back of the line, and the job is left out since its hold would go to another.
+	keepsPlace := p.backfillOrder() == nil && p.policy.Weights.GetSize() <= 0 && job.Spec.Resources.WalltimeSeconds > 0 && len(p.laneOf(job.Spec).tallies) == 0
+	p.watcher, p.absent = func(e *entry) bool { return !keepsPlace || !e.isOrIsIn(job) }, job
 	if p.run(); p.blocker != nil {
 		return nil
 	}
