@@ -199,16 +199,21 @@ func (o *outbox) putPulse(pulse *api.Pulse) {
 func (o *outbox) putReport(report *api.Report) {
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
-	if o.reports == nil {
-		o.reports = map[uint64]*api.Report{}
-	}
-	o.reports[report.Placement] = report
-	if report.StartedAtNs == 0 || report.Outcome != nil || report.Frozen != 0 {
+	if o.add(report) {
 		o.wake()
 	} else if o.later == nil {
 		// Nothing waits on word of a start, so it goes with the next message, which for a short job is its exit.
 		o.later = time.AfterFunc(startReportDelay, o.wake)
 	}
+}
+
+// add reports whether something waits on the report.
+func (o *outbox) add(report *api.Report) (urgent bool) {
+	if o.reports == nil {
+		o.reports = map[uint64]*api.Report{}
+	}
+	o.reports[report.Placement] = report
+	return report.StartedAtNs == 0 || report.Outcome != nil || report.Frozen != 0
 }
 
 func (o *outbox) wake() {

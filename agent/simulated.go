@@ -83,14 +83,21 @@ func (s *Simulated) Outgoing() *api.AgentMessage {
 
 // What follows is the node's effects.
 
-func (s *Simulated) now() time.Time            { return s.world.Now() }
-func (s *Simulated) uptime() lease.Instant     { return s.world.Uptime() }
-func (s *Simulated) pulse(pulse *api.Pulse)    { s.outbox.putPulse(pulse) }
-func (s *Simulated) report(report *api.Report) { s.outbox.putReport(report) }
-func (s *Simulated) interrupt(uint64)          {}
-func (s *Simulated) discard(string)            {}
+func (s *Simulated) now() time.Time         { return s.world.Now() }
+func (s *Simulated) uptime() lease.Instant  { return s.world.Uptime() }
+func (s *Simulated) pulse(pulse *api.Pulse) { s.outbox.putPulse(pulse) }
+func (s *Simulated) interrupt(uint64)       {}
+func (s *Simulated) discard(string)         {}
 
 func (s *Simulated) poll(poll *lease.Poll) { s.world.Poll(poll, func() { s.node.vouched(poll) }) }
+
+func (s *Simulated) report(report *api.Report) {
+	if s.outbox.add(report) {
+		s.outbox.wake()
+	} else {
+		s.world.Later(s.outbox.wake)
+	}
+}
 
 func (s *Simulated) announce(health *api.Health) {
 	s.outbox.putHealth(health)
