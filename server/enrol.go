@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/subtle"
 	"errors"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -97,12 +98,21 @@ func (c clusterService) Enrol(ctx context.Context, request *api.EnrolRequest) (*
 	info, _ := connect.CallInfoForServerContext(ctx)
 	log := c.log.With("role", request.Role.Word(), "name", request.Name[:min(len(request.Name), api.MaxNameBytes)], "from", info.PeerAddr)
 	response, err := t.enrol(ctx, request)
-	if err == nil {
-		log.Info("a daemon joined")
-	} else if connect.CodeOf(err) != connect.CodeUnavailable {
-		log.Warn("refused a daemon's join token", "error", client.Message(err))
-	}
+	logEnrolment(log, err)
 	return response, err
+}
+
+// logEnrolment blames the token only where the token is at fault.
+func logEnrolment(log *slog.Logger, err error) {
+	switch code := connect.CodeOf(err); {
+	case err == nil:
+		log.Info("a daemon joined")
+	case code == connect.CodeUnavailable:
+	case code == connect.CodeUnauthenticated || code == connect.CodePermissionDenied:
+		log.Warn("refused a daemon's join token", "error", client.Message(err))
+	default:
+		log.Warn("a daemon's attempt to join failed", "error", client.Message(err))
+	}
 }
 
 func (t *term) enrol(ctx context.Context, request *api.EnrolRequest) (*api.EnrolResponse, error) {
