@@ -762,7 +762,9 @@ type Dependency struct {
 	// the job or array as a whole; 4294967295 means every member.
 	Members uint32 `protobuf:"varint,3,opt,name=members" json:"members,omitempty"`
 	// The mirror form: job waits for the new job.
-	Before        bool `protobuf:"varint,4,opt,name=before" json:"before,omitempty"`
+	Before bool `protobuf:"varint,4,opt,name=before" json:"before,omitempty"`
+	// The ID as it was written, if that names a server. It is checked at submission, and not kept.
+	Written       string `protobuf:"bytes,5,opt,name=written" json:"written,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -823,6 +825,13 @@ func (x *Dependency) GetBefore() bool {
 		return x.Before
 	}
 	return false
+}
+
+func (x *Dependency) GetWritten() string {
+	if x != nil {
+		return x.Written
+	}
+	return ""
 }
 
 // Staging copies a file between the job's first node and another host.
@@ -2565,13 +2574,14 @@ const file_job_proto_rawDesc = "" +
 	"\x05index\x18\x02 \x01(\rB\x05\xaa\x01\x02\b\x01R\x05index\"O\n" +
 	"\x06Target\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12-\n" +
-	"\x06ranges\x18\x02 \x03(\v2\x15.batchd.v1.IndexRangeR\x06ranges\"\x97\x01\n" +
+	"\x06ranges\x18\x02 \x03(\v2\x15.batchd.v1.IndexRangeR\x06ranges\"\xb1\x01\n" +
 	"\n" +
 	"Dependency\x122\n" +
 	"\tcondition\x18\x01 \x01(\x0e2\x14.batchd.v1.ConditionR\tcondition\x12#\n" +
 	"\x03job\x18\x02 \x01(\v2\x11.batchd.v1.JobRefR\x03job\x12\x18\n" +
 	"\amembers\x18\x03 \x01(\rR\amembers\x12\x16\n" +
-	"\x06before\x18\x04 \x01(\bR\x06before\"W\n" +
+	"\x06before\x18\x04 \x01(\bR\x06before\x12\x18\n" +
+	"\awritten\x18\x05 \x01(\tR\awritten\"W\n" +
 	"\aStaging\x12\x1b\n" +
 	"\tnode_path\x18\x01 \x01(\tR\bnodePath\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x1b\n" +

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"connectrpc.com/connect/v2"
 )
 
 // JobID names a job, an array or a member.
@@ -111,4 +113,31 @@ func ParseJobID(text string) (JobID, error) {
 		return JobID{}, fmt.Errorf("%q names several members: give one, such as %d[%d]", text, target.Number, target.Ranges[0].First)
 	}
 	return id, nil
+}
+
+// CutIDWidth is where qstat -a cuts a job ID.
+const CutIDWidth = 22
+
+// ServerOf is the server's name in a job ID, or empty.
+func ServerOf(text string) string {
+	id, _, _ := strings.Cut(text, "@")
+	_, server, _ := strings.Cut(id, ".")
+	return server
+}
+
+// IsFrom reports whether a job ID may be one of server's: with or without a domain, or cut short as qstat -a cuts it.
+// While an old system runs beside this one, the same number names a job in each.
+func IsFrom(text, server string) bool {
+	named := ServerOf(text)
+	short, _, _ := strings.Cut(named, ".")
+	own, _, _ := strings.Cut(server, ".")
+	return named == "" || strings.EqualFold(short, own) || len(text) == CutIDWidth && strings.HasPrefix(server, named)
+}
+
+// CheckFrom refuses the ID of another server's job.
+func CheckFrom(text, server string) error {
+	if IsFrom(text, server) {
+		return nil
+	}
+	return connect.Errorf(connect.CodeNotFound, "%.200q is another server's job: this cluster's IDs end in .%s", text, server)
 }

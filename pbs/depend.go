@@ -35,11 +35,15 @@ func AppendDependencies(dependencies []*api.Dependency, condition api.Condition,
 		if uint64(len(dependencies))+max(api.CountIndices(target.Ranges), 1) > api.MaxDependencies {
 			return nil, tooManyDependencies()
 		}
+		first := len(dependencies)
 		if len(target.Ranges) == 0 {
 			dependencies = append(dependencies, &api.Dependency{Condition: condition, Job: &api.JobRef{Number: target.Number}})
 		}
 		for index := range api.Indices(target.Ranges) {
 			dependencies = append(dependencies, &api.Dependency{Condition: condition, Job: &api.JobRef{Number: target.Number, Index: &index}})
+		}
+		if api.ServerOf(id) != "" {
+			dependencies[first].Written = id
 		}
 	}
 	return dependencies, nil
@@ -104,11 +108,11 @@ func appendClause(dependencies []*api.Dependency, kind, ids string) ([]*api.Depe
 // cutMembers splits 123[][5] or 123[].server[5] into the array and the count, which is 0 if there is none.
 func cutMembers(id string) (array string, members uint32, err error) {
 	array, rest, _ := strings.Cut(id, "[]")
-	_, count, counted := strings.Cut(rest, "[")
+	server, count, counted := strings.Cut(rest, "[")
 	if !counted {
 		return id, 0, nil
 	}
-	count, _, _ = strings.Cut(count, "]")
+	count, after, _ := strings.Cut(count, "]")
 	members, err = ParseCount(count, 1, api.MaxArrayMembers)
-	return array, members, err
+	return array + "[]" + server + after, members, err
 }

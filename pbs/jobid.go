@@ -31,19 +31,3 @@ func ParseTarget(text string) (*api.Target, error) {
 	id, _, _ := strings.Cut(text, "@")
 	return api.ParseTarget(id)
 }
-
-// ServerOf is the server's name in a job ID, or empty.
-func ServerOf(text string) string {
-	id, _, _ := strings.Cut(text, "@")
-	_, server, _ := strings.Cut(id, ".")
-	return server
-}
-
-// IsFrom reports whether a job ID may be one of server's: with or without a domain, or cut short as qstat -a cuts it.
-// While an old system runs beside this one, the same number names a job in each.
-func IsFrom(text, server string) bool {
-	named := ServerOf(text)
-	short, _, _ := strings.Cut(named, ".")
-	own, _, _ := strings.Cut(server, ".")
-	return named == "" || strings.EqualFold(short, own) || len(text) == cutIDWidth && strings.HasPrefix(server, named)
-}

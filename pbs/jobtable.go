@@ -20,9 +20,7 @@ const (
 	wideHeading = "                                                                                  Req'd       Req'd       Elap\n" +
 		"Job ID                  Username    Queue    Jobname          SessID  NDS   TSK   Memory      Time    S   Time\n" +
 		"----------------------- ----------- -------- ---------------- ------ ----- ------ --------- --------- - ---------\n"
-	nameWidth = 16
-	// cutIDWidth is where the wide table cuts a job ID.
-	cutIDWidth   = 22
+	nameWidth    = 16
 	blank        = " -- "
 	unknownState = "?"
 )
@@ -159,7 +157,7 @@ func (t *JobTable) wideRow(job *api.Job, state string) {
 		elapsed = string(units.AppendClock(nil, elapsedSeconds(job, t.nowNs)))
 	}
 	// Only the server's name is cut, so that what is left still names the job.
-	t.left(string(t.scratch[:min(len(t.scratch), max(cutIDWidth, bytes.IndexByte(t.scratch, '.')))]), 23)
+	t.left(string(t.scratch[:min(len(t.scratch), max(api.CutIDWidth, bytes.IndexByte(t.scratch, '.')))]), 23)
 	t.left(field(spec.User, 11), 11)
 	t.left(field(spec.Queue, 8), 8)
 	t.left(field(jobName(job), nameWidth), nameWidth)

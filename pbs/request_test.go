@@ -58,8 +58,8 @@ func TestOptions(t *testing.T) {
 			{header: "-W umask=999", fails: "octal"},
 		},
 		"dependencies": {
-			{header: "-W depend=after:1.srv:2[3],afterok:4[].srv@srv,afternotok:5\n-W depend=afterany:6", spec: `dependencies:[{job:{number:1}},{job:{number:2 index:3}},
-				{condition:CONDITION_COMPLETED job:{number:4}},{condition:CONDITION_FAILED job:{number:5}},{condition:CONDITION_ENDED job:{number:6}}]`},
+			{header: "-W depend=after:1.srv:2[3],afterok:4[].srv@srv,afternotok:5\n-W depend=afterany:6", spec: `dependencies:[{job:{number:1} written:"1.srv"},{job:{number:2 index:3}},
+				{condition:CONDITION_COMPLETED job:{number:4} written:"4[].srv"},{condition:CONDITION_FAILED job:{number:5}},{condition:CONDITION_ENDED job:{number:6}}]`},
 			{header: "-W depend=afterstartarray:1[],afterokarray:2[][5]", spec: `dependencies:[{job:{number:1} members:4294967295},{condition:CONDITION_COMPLETED job:{number:2} members:5}]`},
 			{header: "-W depend=beforeok:1,beforeanyarray:2[],on:2", spec: `awaited:2 dependencies:[{condition:CONDITION_COMPLETED job:{number:1} before:true},
 				{condition:CONDITION_ENDED job:{number:2} members:4294967295 before:true}]`},

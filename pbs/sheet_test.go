@@ -111,7 +111,7 @@ func TestAJobIDNamesItsServer(t *testing.T) {
 		"42": true, "42.head-of-the-whole-cluster": true, "42[].HEAD-of-the-whole-cluster.example.org@other": true, "42.head-of-the-whole-c": true,
 		"42.head": false, "42.old": false,
 	} {
-		if IsFrom(text, "head-of-the-whole-cluster") != want {
+		if api.IsFrom(text, "head-of-the-whole-cluster") != want {
 			t.Errorf("%s: want %v", text, want)
 		}
 	}

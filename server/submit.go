@@ -24,6 +24,12 @@ func (t *term) submit(ctx context.Context, u user, request *api.SubmitRequest) (
 	if err := policy.CheckContents(request.Script, request.Spec.GetArgs(), request.Env); err != nil {
 		return nil, invalid(err)
 	}
+	for _, d := range request.Spec.GetDependencies() {
+		if err := api.CheckFrom(d.Written, t.replica.view().Founding.Name); err != nil {
+			return nil, err
+		}
+		d.Written = ""
+	}
 	if len(request.Spec.GetDependencies()) > 0 {
 		t.eviction.RLock()
 		defer t.eviction.RUnlock()

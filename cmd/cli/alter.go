@@ -28,8 +28,9 @@ type alteration struct {
 func alterCommand(a *app) *cobra.Command {
 	al := &alteration{app: a}
 	cmd := &cobra.Command{
-		Use:   "alter [flags] [ID...]",
-		Short: "Change jobs that have not ended",
+		Use:     "alter [flags] [ID...]",
+		PreRunE: a.ownJobsOnly,
+		Short:   "Change jobs that have not ended",
 		Long: `Change what the flags name, and leave the rest of each job as it is. --walltime
 also takes a change, such as +30m. Most changes need a job that still waits.
 

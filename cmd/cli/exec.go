@@ -84,6 +84,11 @@ func (e *execution) find(ctx context.Context, command *api.TaskCommand) (c *clie
 		if found.Job, err = api.ParseJobID(e.job); err != nil {
 			return nil, found, usageError{err}
 		}
+		if e.job != os.Getenv("PBS_JOBID") || outside != nil {
+			if err := e.app.refuseForeign(ctx, e.job); err != nil {
+				return nil, found, err
+			}
+		}
 	} else if outside != nil {
 		return nil, found, usagef("%w: name a job with --job", outside)
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"slices"
 	"strings"
 
@@ -54,4 +55,23 @@ func (f *jobFilter) build(ids []string) (*api.JobFilter, error) {
 		filter.Ids = append(filter.Ids, target.Text())
 	}
 	return filter, nil
+}
+
+// refuseForeign fails if an argument is the ID of another server's job. It makes a call only if one names a server.
+func (a *app) refuseForeign(ctx context.Context, args ...string) (err error) {
+	var site *api.Site
+	for _, arg := range args {
+		if _, malformed := api.ParseTarget(arg); malformed != nil || api.ServerOf(arg) == "" {
+			continue
+		}
+		if site == nil {
+			if site, err = ask(ctx, a, api.BatchClient.GetSite, &api.GetSiteRequest{}); err != nil {
+				return err
+			}
+		}
+		if err := api.CheckFrom(arg, site.Name); err != nil {
+			return err
+		}
+	}
+	return nil
 }

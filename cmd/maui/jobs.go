@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"strings"
 
 	"connectrpc.com/connect/v2"
 
@@ -38,10 +37,22 @@ func showq(ctx context.Context, c call) error {
 	return err
 }
 
+// target is Target in Maui's words.
+func (c call) target(ctx context.Context, operand string) (*api.Target, error) {
+	target, err := c.Target(ctx, operand)
+	if err != nil && !torque.IsOutage(err) {
+		return nil, fmt.Errorf("cannot locate job '%s'", operand)
+	}
+	return target, err
+}
+
 // explain fails for a finished job, since Maui forgets one and scripts wait for that.
 func (c call) explain(ctx context.Context, operand string) (*api.Explanation, error) {
-	id, _, _ := strings.Cut(operand, "@")
-	e, err := torque.Ask(ctx, c.Call, api.BatchClient.ExplainJob, &api.ExplainJobRequest{Id: id})
+	target, err := c.target(ctx, operand)
+	if err != nil {
+		return nil, err
+	}
+	e, err := torque.Ask(ctx, c.Call, api.BatchClient.ExplainJob, &api.ExplainJobRequest{Id: target.Text()})
 	switch code := connect.CodeOf(err); {
 	case err == nil && e.Job.State.Finished():
 		return nil, fmt.Errorf("cannot locate job '%s' (it has ended: see batchd status %s)", operand, e.Job.ID())
@@ -78,11 +89,9 @@ func (c call) control(ctx context.Context, action api.JobAction, ids ...string) 
 
 func canceljob(ctx context.Context, c call) error {
 	return c.each(func(operand string) error {
-		target, err := c.Target(ctx, operand)
-		if torque.IsOutage(err) {
+		target, err := c.target(ctx, operand)
+		if err != nil {
 			return err
-		} else if err != nil {
-			return fmt.Errorf("cannot locate job '%s'", operand)
 		}
 		problems, err := c.control(ctx, api.JobAction_JOB_ACTION_CANCEL, target.Text())
 		if err != nil {

@@ -16,7 +16,7 @@ func illegalID(operand string) error {
 
 // fullID gives an operand the server's name, if it has none and the site is known.
 func (c *Call) fullID(operand string) string {
-	if pbs.ServerOf(operand) != "" || c.site == nil {
+	if api.ServerOf(operand) != "" || c.site == nil {
 		return operand
 	}
 	return operand + "." + c.site.Name
@@ -32,7 +32,7 @@ func (c *Call) Target(ctx context.Context, operand string) (*api.Target, error) 
 	if err != nil {
 		return nil, err
 	}
-	if !pbs.IsFrom(operand, site.Name) {
+	if !api.IsFrom(operand, site.Name) {
 		return nil, c.unknownJob(operand)
 	}
 	return target, nil

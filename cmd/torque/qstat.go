@@ -209,7 +209,7 @@ func (s *jobStatus) listNamed(ctx context.Context, operands []string) error {
 			if v == missing && IsOutage(err) && s.format != pbs.JSON && s.format != pbs.XML {
 				_ = s.print().Unanswered(operand)
 			}
-		case v == missing, v == tooOld && !c.site.PbsPro, !pbs.IsFrom(operand, c.site.Name):
+		case v == missing, v == tooOld && !c.site.PbsPro, !api.IsFrom(operand, c.site.Name):
 			c.Fail(fmt.Errorf("%w %s", pbs.ErrUnknownJob, c.fullID(operand)))
 		case v == tooOld:
 			c.Fail(fmt.Errorf("%s %w", c.fullID(operand), pbs.ErrFinished))
@@ -222,7 +222,7 @@ func (s *jobStatus) listNamed(ctx context.Context, operands []string) error {
 func numbersFrom(operands []string, ids []api.JobID, server string) map[uint64]bool {
 	numbers := map[uint64]bool{}
 	for i, operand := range operands {
-		if pbs.IsFrom(operand, server) {
+		if api.IsFrom(operand, server) {
 			numbers[ids[i].Number] = true
 		}
 	}
