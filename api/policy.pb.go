@@ -1452,8 +1452,10 @@ type Policy struct {
 	LostAfterSeconds int64 `protobuf:"varint,32,opt,name=lost_after_seconds,json=lostAfterSeconds" json:"lost_after_seconds,omitempty"`
 	// How long qstat shows a job after its end, under Torque's dialect.
 	KeepCompletedSeconds int64 `protobuf:"varint,50,opt,name=keep_completed_seconds,json=keepCompletedSeconds" json:"keep_completed_seconds,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// No job gets a lower number once this has been in force.
+	NextJobNumber uint64 `protobuf:"varint,51,opt,name=next_job_number,json=nextJobNumber" json:"next_job_number,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Policy) Reset() {
@@ -1647,6 +1649,13 @@ func (x *Policy) GetKeepCompletedSeconds() int64 {
 	return 0
 }
 
+func (x *Policy) GetNextJobNumber() uint64 {
+	if x != nil {
+		return x.NextJobNumber
+	}
+	return 0
+}
+
 var File_policy_proto protoreflect.FileDescriptor
 
 const file_policy_proto_rawDesc = "" +
@@ -1760,7 +1769,7 @@ const file_policy_proto_rawDesc = "" +
 	"\bweekdays\x18\x01 \x01(\rR\bweekdays\x12!\n" +
 	"\ffrom_seconds\x18\x02 \x01(\rR\vfromSeconds\x12\x1d\n" +
 	"\n" +
-	"to_seconds\x18\x03 \x01(\rR\ttoSeconds\"\xbe\a\n" +
+	"to_seconds\x18\x03 \x01(\rR\ttoSeconds\"\xe6\a\n" +
 	"\x06Policy\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12#\n" +
 	"\rdefault_queue\x18\x02 \x01(\tR\fdefaultQueue\x12(\n" +
@@ -1787,7 +1796,8 @@ const file_policy_proto_rawDesc = "" +
 	"\adialect\x18\x1e \x01(\x0e2\x12.batchd.v1.DialectR\adialect\x12+\n" +
 	"\x05nodes\x18\x1f \x03(\v2\x15.batchd.v1.ListedNodeR\x05nodes\x12,\n" +
 	"\x12lost_after_seconds\x18  \x01(\x03R\x10lostAfterSeconds\x124\n" +
-	"\x16keep_completed_seconds\x182 \x01(\x03R\x14keepCompletedSeconds*M\n" +
+	"\x16keep_completed_seconds\x182 \x01(\x03R\x14keepCompletedSeconds\x12&\n" +
+	"\x0fnext_job_number\x183 \x01(\x04R\rnextJobNumber*M\n" +
 	"\aSharing\x12\x12\n" +
 	"\x0eSHARING_SHARED\x10\x00\x12\x17\n" +
 	"\x13SHARING_SINGLE_USER\x10\x01\x12\x15\n" +

@@ -1888,6 +1888,7 @@ type SnapshotHeader struct {
 	Paused        string                 `protobuf:"bytes,20,opt,name=paused" json:"paused,omitempty"`
 	Epochs        []*Epoch               `protobuf:"bytes,21,rep,name=epochs" json:"epochs,omitempty"`
 	Revoked       []*Revocation          `protobuf:"bytes,22,rep,name=revoked" json:"revoked,omitempty"`
+	Gaps          []*NumberGap           `protobuf:"bytes,30,rep,name=gaps" json:"gaps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2027,6 +2028,66 @@ func (x *SnapshotHeader) GetRevoked() []*Revocation {
 	return nil
 }
 
+func (x *SnapshotHeader) GetGaps() []*NumberGap {
+	if x != nil {
+		return x.Gaps
+	}
+	return nil
+}
+
+// NumberGap is the job numbers between two others, which a policy passed over.
+type NumberGap struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	After         uint64                 `protobuf:"varint,1,opt,name=after" json:"after,omitempty"`
+	Before        uint64                 `protobuf:"varint,2,opt,name=before" json:"before,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NumberGap) Reset() {
+	*x = NumberGap{}
+	mi := &file_state_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NumberGap) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NumberGap) ProtoMessage() {}
+
+func (x *NumberGap) ProtoReflect() protoreflect.Message {
+	mi := &file_state_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NumberGap.ProtoReflect.Descriptor instead.
+func (*NumberGap) Descriptor() ([]byte, []int) {
+	return file_state_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *NumberGap) GetAfter() uint64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
+func (x *NumberGap) GetBefore() uint64 {
+	if x != nil {
+		return x.Before
+	}
+	return 0
+}
+
 // A snapshot is a SnapshotHeader and then SnapshotRecords, each prefixed with its length.
 type SnapshotRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2047,7 +2108,7 @@ type SnapshotRecord struct {
 
 func (x *SnapshotRecord) Reset() {
 	*x = SnapshotRecord{}
-	mi := &file_state_proto_msgTypes[23]
+	mi := &file_state_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2059,7 +2120,7 @@ func (x *SnapshotRecord) String() string {
 func (*SnapshotRecord) ProtoMessage() {}
 
 func (x *SnapshotRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_state_proto_msgTypes[23]
+	mi := &file_state_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2072,7 +2133,7 @@ func (x *SnapshotRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRecord.ProtoReflect.Descriptor instead.
 func (*SnapshotRecord) Descriptor() ([]byte, []int) {
-	return file_state_proto_rawDescGZIP(), []int{23}
+	return file_state_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SnapshotRecord) GetRecord() isSnapshotRecord_Record {
@@ -2348,7 +2409,7 @@ const file_state_proto_rawDesc = "" +
 	"\tdependent\x18\x01 \x01(\x04R\tdependent\x12)\n" +
 	"\x06target\x18\x02 \x01(\v2\x11.batchd.v1.JobRefR\x06target\x122\n" +
 	"\tcondition\x18\x03 \x01(\x0e2\x14.batchd.v1.ConditionR\tcondition\x12\x18\n" +
-	"\amembers\x18\x04 \x01(\rR\amembers\"\xba\x04\n" +
+	"\amembers\x18\x04 \x01(\rR\amembers\"\xe4\x04\n" +
 	"\x0eSnapshotHeader\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x17\n" +
@@ -2365,7 +2426,11 @@ const file_state_proto_rawDesc = "" +
 	"\freservations\x18\f \x03(\v2\x16.batchd.v1.ReservationR\freservations\x12\x16\n" +
 	"\x06paused\x18\x14 \x01(\tR\x06paused\x12(\n" +
 	"\x06epochs\x18\x15 \x03(\v2\x10.batchd.v1.EpochR\x06epochs\x12/\n" +
-	"\arevoked\x18\x16 \x03(\v2\x15.batchd.v1.RevocationR\arevoked\"\xeb\x02\n" +
+	"\arevoked\x18\x16 \x03(\v2\x15.batchd.v1.RevocationR\arevoked\x12(\n" +
+	"\x04gaps\x18\x1e \x03(\v2\x14.batchd.v1.NumberGapR\x04gaps\"9\n" +
+	"\tNumberGap\x12\x14\n" +
+	"\x05after\x18\x01 \x01(\x04R\x05after\x12\x16\n" +
+	"\x06before\x18\x02 \x01(\x04R\x06before\"\xeb\x02\n" +
 	"\x0eSnapshotRecord\x12%\n" +
 	"\x04blob\x18\x01 \x01(\v2\x0f.batchd.v1.BlobH\x00R\x04blob\x12%\n" +
 	"\x04node\x18\x02 \x01(\v2\x0f.batchd.v1.NodeH\x00R\x04node\x12\"\n" +
@@ -2389,7 +2454,7 @@ func file_state_proto_rawDescGZIP() []byte {
 	return file_state_proto_rawDescData
 }
 
-var file_state_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_state_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_state_proto_goTypes = []any{
 	(*Entry)(nil),               // 0: batchd.v1.Entry
 	(*Command)(nil),             // 1: batchd.v1.Command
@@ -2414,33 +2479,34 @@ var file_state_proto_goTypes = []any{
 	(*Usage)(nil),               // 20: batchd.v1.Usage
 	(*Edge)(nil),                // 21: batchd.v1.Edge
 	(*SnapshotHeader)(nil),      // 22: batchd.v1.SnapshotHeader
-	(*SnapshotRecord)(nil),      // 23: batchd.v1.SnapshotRecord
-	(*ControlNodesRequest)(nil), // 24: batchd.v1.ControlNodesRequest
-	(*Policy)(nil),              // 25: batchd.v1.Policy
-	(*Token)(nil),               // 26: batchd.v1.Token
-	(*Server)(nil),              // 27: batchd.v1.Server
-	(*Reservation)(nil),         // 28: batchd.v1.Reservation
-	(*RevokeTokenRequest)(nil),  // 29: batchd.v1.RevokeTokenRequest
-	(*LeaseOp)(nil),             // 30: batchd.v1.LeaseOp
-	(*Founding)(nil),            // 31: batchd.v1.Founding
-	(*Job)(nil),                 // 32: batchd.v1.Job
-	(*JobSpec)(nil),             // 33: batchd.v1.JobSpec
-	(*Blob)(nil),                // 34: batchd.v1.Blob
-	(*JobRef)(nil),              // 35: batchd.v1.JobRef
-	(*Part)(nil),                // 36: batchd.v1.Part
-	(Preemption)(0),             // 37: batchd.v1.Preemption
-	(*Report)(nil),              // 38: batchd.v1.Report
-	(JobAction)(0),              // 39: batchd.v1.JobAction
-	(*Target)(nil),              // 40: batchd.v1.Target
-	(JobState)(0),               // 41: batchd.v1.JobState
-	(*Problem)(nil),             // 42: batchd.v1.Problem
-	(Role)(0),                   // 43: batchd.v1.Role
-	(*NodeFacts)(nil),           // 44: batchd.v1.NodeFacts
-	(*Tenancy)(nil),             // 45: batchd.v1.Tenancy
-	(Condition)(0),              // 46: batchd.v1.Condition
-	(*Epoch)(nil),               // 47: batchd.v1.Epoch
-	(*Revocation)(nil),          // 48: batchd.v1.Revocation
-	(*Node)(nil),                // 49: batchd.v1.Node
+	(*NumberGap)(nil),           // 23: batchd.v1.NumberGap
+	(*SnapshotRecord)(nil),      // 24: batchd.v1.SnapshotRecord
+	(*ControlNodesRequest)(nil), // 25: batchd.v1.ControlNodesRequest
+	(*Policy)(nil),              // 26: batchd.v1.Policy
+	(*Token)(nil),               // 27: batchd.v1.Token
+	(*Server)(nil),              // 28: batchd.v1.Server
+	(*Reservation)(nil),         // 29: batchd.v1.Reservation
+	(*RevokeTokenRequest)(nil),  // 30: batchd.v1.RevokeTokenRequest
+	(*LeaseOp)(nil),             // 31: batchd.v1.LeaseOp
+	(*Founding)(nil),            // 32: batchd.v1.Founding
+	(*Job)(nil),                 // 33: batchd.v1.Job
+	(*JobSpec)(nil),             // 34: batchd.v1.JobSpec
+	(*Blob)(nil),                // 35: batchd.v1.Blob
+	(*JobRef)(nil),              // 36: batchd.v1.JobRef
+	(*Part)(nil),                // 37: batchd.v1.Part
+	(Preemption)(0),             // 38: batchd.v1.Preemption
+	(*Report)(nil),              // 39: batchd.v1.Report
+	(JobAction)(0),              // 40: batchd.v1.JobAction
+	(*Target)(nil),              // 41: batchd.v1.Target
+	(JobState)(0),               // 42: batchd.v1.JobState
+	(*Problem)(nil),             // 43: batchd.v1.Problem
+	(Role)(0),                   // 44: batchd.v1.Role
+	(*NodeFacts)(nil),           // 45: batchd.v1.NodeFacts
+	(*Tenancy)(nil),             // 46: batchd.v1.Tenancy
+	(Condition)(0),              // 47: batchd.v1.Condition
+	(*Epoch)(nil),               // 48: batchd.v1.Epoch
+	(*Revocation)(nil),          // 49: batchd.v1.Revocation
+	(*Node)(nil),                // 50: batchd.v1.Node
 }
 var file_state_proto_depIdxs = []int32{
 	1,  // 0: batchd.v1.Entry.commands:type_name -> batchd.v1.Command
@@ -2453,72 +2519,73 @@ var file_state_proto_depIdxs = []int32{
 	13, // 7: batchd.v1.Command.enrol:type_name -> batchd.v1.EnrolOp
 	14, // 8: batchd.v1.Command.register:type_name -> batchd.v1.RegisterOp
 	15, // 9: batchd.v1.Command.abandon:type_name -> batchd.v1.AbandonOp
-	24, // 10: batchd.v1.Command.control_nodes:type_name -> batchd.v1.ControlNodesRequest
-	25, // 11: batchd.v1.Command.set_policy:type_name -> batchd.v1.Policy
-	26, // 12: batchd.v1.Command.add_token:type_name -> batchd.v1.Token
-	27, // 13: batchd.v1.Command.remove_server:type_name -> batchd.v1.Server
+	25, // 10: batchd.v1.Command.control_nodes:type_name -> batchd.v1.ControlNodesRequest
+	26, // 11: batchd.v1.Command.set_policy:type_name -> batchd.v1.Policy
+	27, // 12: batchd.v1.Command.add_token:type_name -> batchd.v1.Token
+	28, // 13: batchd.v1.Command.remove_server:type_name -> batchd.v1.Server
 	16, // 14: batchd.v1.Command.evict:type_name -> batchd.v1.EvictOp
 	7,  // 15: batchd.v1.Command.preempt:type_name -> batchd.v1.PreemptOp
 	9,  // 16: batchd.v1.Command.resume:type_name -> batchd.v1.ResumeOp
-	28, // 17: batchd.v1.Command.reserve:type_name -> batchd.v1.Reservation
-	29, // 18: batchd.v1.Command.revoke_tokens:type_name -> batchd.v1.RevokeTokenRequest
-	30, // 19: batchd.v1.Command.lease:type_name -> batchd.v1.LeaseOp
-	31, // 20: batchd.v1.FoundOp.founding:type_name -> batchd.v1.Founding
-	27, // 21: batchd.v1.FoundOp.server:type_name -> batchd.v1.Server
-	26, // 22: batchd.v1.FoundOp.tokens:type_name -> batchd.v1.Token
-	25, // 23: batchd.v1.FoundOp.policy:type_name -> batchd.v1.Policy
-	32, // 24: batchd.v1.Recalled.jobs:type_name -> batchd.v1.Job
-	33, // 25: batchd.v1.SubmitOp.spec:type_name -> batchd.v1.JobSpec
-	34, // 26: batchd.v1.SubmitOp.blobs:type_name -> batchd.v1.Blob
+	29, // 17: batchd.v1.Command.reserve:type_name -> batchd.v1.Reservation
+	30, // 18: batchd.v1.Command.revoke_tokens:type_name -> batchd.v1.RevokeTokenRequest
+	31, // 19: batchd.v1.Command.lease:type_name -> batchd.v1.LeaseOp
+	32, // 20: batchd.v1.FoundOp.founding:type_name -> batchd.v1.Founding
+	28, // 21: batchd.v1.FoundOp.server:type_name -> batchd.v1.Server
+	27, // 22: batchd.v1.FoundOp.tokens:type_name -> batchd.v1.Token
+	26, // 23: batchd.v1.FoundOp.policy:type_name -> batchd.v1.Policy
+	33, // 24: batchd.v1.Recalled.jobs:type_name -> batchd.v1.Job
+	34, // 25: batchd.v1.SubmitOp.spec:type_name -> batchd.v1.JobSpec
+	35, // 26: batchd.v1.SubmitOp.blobs:type_name -> batchd.v1.Blob
 	3,  // 27: batchd.v1.SubmitOp.recalled:type_name -> batchd.v1.Recalled
-	35, // 28: batchd.v1.Placement.job:type_name -> batchd.v1.JobRef
-	36, // 29: batchd.v1.Placement.parts:type_name -> batchd.v1.Part
+	36, // 28: batchd.v1.Placement.job:type_name -> batchd.v1.JobRef
+	37, // 29: batchd.v1.Placement.parts:type_name -> batchd.v1.Part
 	5,  // 30: batchd.v1.PlaceOp.placements:type_name -> batchd.v1.Placement
 	5,  // 31: batchd.v1.PreemptOp.claim:type_name -> batchd.v1.Placement
 	8,  // 32: batchd.v1.PreemptOp.victims:type_name -> batchd.v1.Victim
-	35, // 33: batchd.v1.Victim.job:type_name -> batchd.v1.JobRef
-	37, // 34: batchd.v1.Victim.mode:type_name -> batchd.v1.Preemption
-	35, // 35: batchd.v1.ResumeOp.job:type_name -> batchd.v1.JobRef
-	38, // 36: batchd.v1.ReportOp.reports:type_name -> batchd.v1.Report
-	39, // 37: batchd.v1.ControlOp.action:type_name -> batchd.v1.JobAction
-	40, // 38: batchd.v1.ControlOp.targets:type_name -> batchd.v1.Target
-	41, // 39: batchd.v1.ControlOp.states:type_name -> batchd.v1.JobState
+	36, // 33: batchd.v1.Victim.job:type_name -> batchd.v1.JobRef
+	38, // 34: batchd.v1.Victim.mode:type_name -> batchd.v1.Preemption
+	36, // 35: batchd.v1.ResumeOp.job:type_name -> batchd.v1.JobRef
+	39, // 36: batchd.v1.ReportOp.reports:type_name -> batchd.v1.Report
+	40, // 37: batchd.v1.ControlOp.action:type_name -> batchd.v1.JobAction
+	41, // 38: batchd.v1.ControlOp.targets:type_name -> batchd.v1.Target
+	42, // 39: batchd.v1.ControlOp.states:type_name -> batchd.v1.JobState
 	3,  // 40: batchd.v1.ControlOp.recalled:type_name -> batchd.v1.Recalled
-	34, // 41: batchd.v1.ControlOp.blobs:type_name -> batchd.v1.Blob
-	42, // 42: batchd.v1.ControlOp.problems:type_name -> batchd.v1.Problem
-	40, // 43: batchd.v1.ControlOp.strays:type_name -> batchd.v1.Target
-	35, // 44: batchd.v1.AlterOp.job:type_name -> batchd.v1.JobRef
-	33, // 45: batchd.v1.AlterOp.spec:type_name -> batchd.v1.JobSpec
-	43, // 46: batchd.v1.EnrolOp.role:type_name -> batchd.v1.Role
-	44, // 47: batchd.v1.RegisterOp.facts:type_name -> batchd.v1.NodeFacts
-	45, // 48: batchd.v1.RegisterOp.tenancies:type_name -> batchd.v1.Tenancy
-	42, // 49: batchd.v1.Result.problems:type_name -> batchd.v1.Problem
+	35, // 41: batchd.v1.ControlOp.blobs:type_name -> batchd.v1.Blob
+	43, // 42: batchd.v1.ControlOp.problems:type_name -> batchd.v1.Problem
+	41, // 43: batchd.v1.ControlOp.strays:type_name -> batchd.v1.Target
+	36, // 44: batchd.v1.AlterOp.job:type_name -> batchd.v1.JobRef
+	34, // 45: batchd.v1.AlterOp.spec:type_name -> batchd.v1.JobSpec
+	44, // 46: batchd.v1.EnrolOp.role:type_name -> batchd.v1.Role
+	45, // 47: batchd.v1.RegisterOp.facts:type_name -> batchd.v1.NodeFacts
+	46, // 48: batchd.v1.RegisterOp.tenancies:type_name -> batchd.v1.Tenancy
+	43, // 49: batchd.v1.Result.problems:type_name -> batchd.v1.Problem
 	17, // 50: batchd.v1.Receipt.result:type_name -> batchd.v1.Result
-	35, // 51: batchd.v1.Holding.job:type_name -> batchd.v1.JobRef
-	36, // 52: batchd.v1.Holding.part:type_name -> batchd.v1.Part
-	45, // 53: batchd.v1.Holding.stray:type_name -> batchd.v1.Tenancy
-	35, // 54: batchd.v1.Edge.target:type_name -> batchd.v1.JobRef
-	46, // 55: batchd.v1.Edge.condition:type_name -> batchd.v1.Condition
-	31, // 56: batchd.v1.SnapshotHeader.founding:type_name -> batchd.v1.Founding
-	25, // 57: batchd.v1.SnapshotHeader.policy:type_name -> batchd.v1.Policy
-	27, // 58: batchd.v1.SnapshotHeader.servers:type_name -> batchd.v1.Server
-	26, // 59: batchd.v1.SnapshotHeader.tokens:type_name -> batchd.v1.Token
-	28, // 60: batchd.v1.SnapshotHeader.reservations:type_name -> batchd.v1.Reservation
-	47, // 61: batchd.v1.SnapshotHeader.epochs:type_name -> batchd.v1.Epoch
-	48, // 62: batchd.v1.SnapshotHeader.revoked:type_name -> batchd.v1.Revocation
-	34, // 63: batchd.v1.SnapshotRecord.blob:type_name -> batchd.v1.Blob
-	49, // 64: batchd.v1.SnapshotRecord.node:type_name -> batchd.v1.Node
-	32, // 65: batchd.v1.SnapshotRecord.job:type_name -> batchd.v1.Job
-	32, // 66: batchd.v1.SnapshotRecord.finished:type_name -> batchd.v1.Job
-	19, // 67: batchd.v1.SnapshotRecord.holding:type_name -> batchd.v1.Holding
-	21, // 68: batchd.v1.SnapshotRecord.edge:type_name -> batchd.v1.Edge
-	18, // 69: batchd.v1.SnapshotRecord.receipt:type_name -> batchd.v1.Receipt
-	20, // 70: batchd.v1.SnapshotRecord.usage:type_name -> batchd.v1.Usage
-	71, // [71:71] is the sub-list for method output_type
-	71, // [71:71] is the sub-list for method input_type
-	71, // [71:71] is the sub-list for extension type_name
-	71, // [71:71] is the sub-list for extension extendee
-	0,  // [0:71] is the sub-list for field type_name
+	36, // 51: batchd.v1.Holding.job:type_name -> batchd.v1.JobRef
+	37, // 52: batchd.v1.Holding.part:type_name -> batchd.v1.Part
+	46, // 53: batchd.v1.Holding.stray:type_name -> batchd.v1.Tenancy
+	36, // 54: batchd.v1.Edge.target:type_name -> batchd.v1.JobRef
+	47, // 55: batchd.v1.Edge.condition:type_name -> batchd.v1.Condition
+	32, // 56: batchd.v1.SnapshotHeader.founding:type_name -> batchd.v1.Founding
+	26, // 57: batchd.v1.SnapshotHeader.policy:type_name -> batchd.v1.Policy
+	28, // 58: batchd.v1.SnapshotHeader.servers:type_name -> batchd.v1.Server
+	27, // 59: batchd.v1.SnapshotHeader.tokens:type_name -> batchd.v1.Token
+	29, // 60: batchd.v1.SnapshotHeader.reservations:type_name -> batchd.v1.Reservation
+	48, // 61: batchd.v1.SnapshotHeader.epochs:type_name -> batchd.v1.Epoch
+	49, // 62: batchd.v1.SnapshotHeader.revoked:type_name -> batchd.v1.Revocation
+	23, // 63: batchd.v1.SnapshotHeader.gaps:type_name -> batchd.v1.NumberGap
+	35, // 64: batchd.v1.SnapshotRecord.blob:type_name -> batchd.v1.Blob
+	50, // 65: batchd.v1.SnapshotRecord.node:type_name -> batchd.v1.Node
+	33, // 66: batchd.v1.SnapshotRecord.job:type_name -> batchd.v1.Job
+	33, // 67: batchd.v1.SnapshotRecord.finished:type_name -> batchd.v1.Job
+	19, // 68: batchd.v1.SnapshotRecord.holding:type_name -> batchd.v1.Holding
+	21, // 69: batchd.v1.SnapshotRecord.edge:type_name -> batchd.v1.Edge
+	18, // 70: batchd.v1.SnapshotRecord.receipt:type_name -> batchd.v1.Receipt
+	20, // 71: batchd.v1.SnapshotRecord.usage:type_name -> batchd.v1.Usage
+	72, // [72:72] is the sub-list for method output_type
+	72, // [72:72] is the sub-list for method input_type
+	72, // [72:72] is the sub-list for extension type_name
+	72, // [72:72] is the sub-list for extension extendee
+	0,  // [0:72] is the sub-list for field type_name
 }
 
 func init() { file_state_proto_init() }
@@ -2557,7 +2624,7 @@ func file_state_proto_init() {
 		(*Command_NoRoom)(nil),
 		(*Command_Lease)(nil),
 	}
-	file_state_proto_msgTypes[23].OneofWrappers = []any{
+	file_state_proto_msgTypes[24].OneofWrappers = []any{
 		(*SnapshotRecord_Blob)(nil),
 		(*SnapshotRecord_Node)(nil),
 		(*SnapshotRecord_Job)(nil),
@@ -2573,7 +2640,7 @@ func file_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_state_proto_rawDesc), len(file_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   24,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -247,7 +247,7 @@ func TestTheSitesOwnFiles(t *testing.T) {
 		"burst":      {nil, []string{"cpus = { soft = 20, hard = 80 }", `groups = ["-ecu", "+"]`, `features = ["linux-opt32"]`}, "nodes=2:ppn=50", "nodes=3"},
 		"wide":       {nil, []string{`[node."p4n[001-520]"]`}, "nodes=600:ppn=4", "nodes=601"},
 		"preempt":    {[]string{"PREEMPTOIONPOLICY"}, []string{"preemptor = true", `preemptee = "requeue"`, `order = "best-fit"`, "qos = 1\n"}, "nodes=1", ""},
-		"supernodes": {[]string{"mail_from", "next_job_number"}, []string{`walltime = "10m"`}, "nodes=5:ppn=16", "nodes=6"},
+		"supernodes": {[]string{"mail_from"}, []string{`walltime = "10m"`, "next_job_number = "}, "nodes=5:ppn=16", "nodes=6"},
 		"busy-node":  {nil, []string{"--max-load 8.5 --ideal-load 7"}, "nodes=1", ""},
 	} {
 		t.Run(site, func(t *testing.T) {

@@ -94,6 +94,7 @@ func (m *Machine) setPolicy(next *api.Policy) error {
 	before := m.state.Policy
 	m.state.Policy = next
 	m.relist(before)
+	m.numberFrom(next.NextJobNumber)
 	m.effects.Schedule = true
 	return nil
 }

@@ -19,7 +19,7 @@ func (v *View) WriteSnapshot(w io.Writer) error {
 		Format: api.Format, Index: v.Index, TimeNs: v.now,
 		LastJob: v.LastJob, LastPlacement: v.lastPlacement, LastFinished: v.LastFinished, Evicted: v.Evicted,
 		Founding: v.Founding, Policy: v.Policy, Servers: v.Servers, Tokens: v.Tokens, Reservations: v.reservations,
-		Paused: v.Paused, Epochs: v.Epochs, Revoked: v.Revoked,
+		Paused: v.Paused, Epochs: v.Epochs, Revoked: v.Revoked, Gaps: v.gaps,
 	}
 	if _, err := protodelim.MarshalTo(buffered, header); err != nil {
 		return err
@@ -70,7 +70,7 @@ func ReadSnapshot(r io.Reader) (*Machine, error) {
 	v.LastJob, v.lastPlacement, v.LastFinished, v.Evicted = header.LastJob, header.LastPlacement, header.LastFinished, header.Evicted
 	v.Founding, v.Policy, v.Servers, v.Tokens = header.Founding, header.Policy, header.Servers, header.Tokens
 	v.reservations, v.Paused = header.Reservations, header.Paused
-	v.Epochs, v.Revoked = header.Epochs, header.Revoked
+	v.Epochs, v.Revoked, v.gaps = header.Epochs, header.Revoked, header.Gaps
 	for {
 		record := &api.SnapshotRecord{}
 		if err := options.UnmarshalFrom(buffered, record); errors.Is(err, io.EOF) {

@@ -1,6 +1,8 @@
 package fsm
 
 import (
+	"slices"
+
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/fsm/policy"
 )
@@ -40,4 +42,18 @@ func (m *Machine) submit(op *api.SubmitOp, result *api.Result) error {
 		m.cancelDependent(job.Number, broken)
 	}
 	return nil
+}
+
+// numberFrom moves job numbers on, and never back.
+func (m *Machine) numberFrom(next uint64) {
+	if v := &m.state; next > v.LastJob+1 {
+		v.gaps = append(slices.Clip(v.gaps), &api.NumberGap{After: v.LastJob, Before: next})
+		v.LastJob = next - 1
+	}
+}
+
+// Unissued reports whether a number is known to be no job's.
+func (v *View) Unissued(number uint64) bool {
+	return number == 0 || number > v.LastJob ||
+		slices.ContainsFunc(v.gaps, func(gap *api.NumberGap) bool { return gap.After < number && number < gap.Before })
 }

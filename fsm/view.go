@@ -27,6 +27,8 @@ type View struct {
 
 	now           int64
 	lastPlacement uint64
+	// gaps holds the job numbers that a policy passed over.
+	gaps []*api.NumberGap
 	// reservations holds the operators', by name.
 	reservations []*api.Reservation
 

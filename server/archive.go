@@ -154,7 +154,7 @@ func (r records) job(id api.JobID) (*api.Job, error) {
 	if job := r.view.Job(id); job != nil {
 		return job, nil
 	}
-	if id.Number == 0 || id.Number > r.view.LastJob {
+	if r.view.Unissued(id.Number) {
 		return nil, connect.Errorf(connect.CodeNotFound, "there is no job %d", id.Number)
 	}
 	if err := r.complete(); err != nil {

@@ -19,6 +19,7 @@ type policyJSON struct {
 	TimeZone         string             `json:"time_zone,omitempty"`
 	Dialect          string             `json:"dialect"`
 	KeepCompleted    int64              `json:"keep_completed_seconds"`
+	NextJobNumber    uint64             `json:"next_job_number,omitempty"`
 	Nodes            []listedNodeJSON   `json:"nodes"`
 	Priority         map[string]float64 `json:"priority"`
 	Fairshare        fairshareJSON      `json:"fairshare"`
@@ -199,7 +200,7 @@ func printPolicyJSON(p *api.Policy) error {
 	w, b := cmp.Or(p.Weights, &api.Weights{}), cmp.Or(p.Backfill, &api.Backfill{})
 	return printJSON(os.Stdout, policyJSON{
 		p.DefaultQueue, orEmpty(p.Operators), orEmpty(p.AdminHosts), p.AllowRoot, p.MaxQueuedPerUser, p.TimeZone,
-		policy.Word(p.Dialect), p.KeepCompletedSeconds, eachAsJSON(p.Nodes, newListedNodeJSON),
+		policy.Word(p.Dialect), p.KeepCompletedSeconds, p.NextJobNumber, eachAsJSON(p.Nodes, newListedNodeJSON),
 		map[string]float64{
 			"queue": w.Queue, "qos": w.Qos, "user": w.User, "group": w.Group, "account": w.Account,
 			"wait": w.Wait, "expansion": w.Expansion, "target": w.Target, "size": w.Size, "slowdown": w.Slowdown,

@@ -15,6 +15,7 @@ import (
 const (
 	maxWeight        = 1e9
 	maxBackfillDepth = 100
+	maxJobNumber     = 1e12
 )
 
 func (d *draft) keys() []key {
@@ -28,6 +29,7 @@ func (d *draft) keys() []key {
 		{"lost_after", lostAfter(&d.LostAfterSeconds)},
 		{"dialect", choice(&d.Dialect)},
 		{"keep_completed", secondsFrom(&d.KeepCompletedSeconds, 0, "zero")},
+		{"next_job_number", integer(&d.NextJobNumber, 1, maxJobNumber)},
 		{"default", table(&d.usualQueue.Defaults, boundsKeys)},
 		{"max", table(&d.usualQueue.Max, boundsKeys)},
 		{"priority", table(&d.Weights, weightKeys)},

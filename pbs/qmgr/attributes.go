@@ -42,6 +42,7 @@ var attributes = sync.OnceValue(func() map[Object][]attribute {
 			{"max_group_run", "group.*.limit.jobs", limit()},
 			{"max_user_queuable", "max_queued_per_user", limit()},
 			{"keep_completed", "keep_completed", seconds()},
+			{"next_job_number", "next_job_number", limit()},
 		}, bounds("resources_max", "max"), bounds("resources_default", "default")),
 	}
 })
@@ -119,7 +120,6 @@ var uncarried = sync.OnceValue(func() map[Object]Groups {
 				"it tunes a part of Torque that batchd does not have"),
 			Unneeded.For("server_name", "job IDs end in the first server's --name"),
 			Unsupported.For("query_other_jobs", "everyone sees every job, though not its script or environment"),
-			Unsupported.For("next_job_number", "job numbers begin at 1"),
 			Unsupported.For("acl_users acl_user_enable", "give each queue its users instead"),
 			Unsupported.For("max_running", "give each queue its limit.jobs instead"),
 			Unsupported.For("resources_default.neednodes default_node", "give each queue its features instead"),
