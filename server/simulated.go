@@ -17,9 +17,6 @@ import (
 	"github.com/batchd/batchd/sched"
 )
 
-// simulatedBacklog is more than a simulation has waiting, since there a full queue would block for good.
-const simulatedBacklog = 256
-
 // World is what a simulation puts in place of the clock, the goroutines and Raft for one term.
 // It runs one task at a time, and changes between them only in the methods that wait.
 type World interface {
@@ -73,7 +70,7 @@ type SimulatedTerm struct {
 func (s Simulated) Lead(world World, finished History) *SimulatedTerm {
 	l := &SimulatedTerm{world: world}
 	l.ctx, l.end = context.WithCancel(context.Background())
-	l.t = s.s.newTerm(l.ctx, finished, simulatedBacklog, world.SinceElection)
+	l.t = s.s.newTerm(l.ctx, finished, world.SinceElection)
 	l.t.surroundings = l
 	// Lingering is on the real clock. To the rest it is no more than a report that comes late.
 	l.t.unhurried = func() bool { return false }

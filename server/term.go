@@ -69,10 +69,10 @@ func (s *server) followLeadership(ctx context.Context) error {
 	}
 }
 
-func (s *server) newTerm(ctx context.Context, finished History, backlog int, sinceElection func() lease.Instant) *term {
+func (s *server) newTerm(ctx context.Context, finished History, sinceElection func() lease.Instant) *term {
 	t := &term{server: s, finished: finished, scheduleDue: newSignal(), evictDue: newSignal()}
 	t.leases = &leases{now: sinceElection, watch: lease.NewWatch()}
-	t.proposer = proposer{raft: s.raft, waiting: make(chan proposal, backlog), term: ctx, follow: t.planAhead}
+	t.proposer = proposer{raft: s.raft, waiting: make(chan proposal, maxWaiting), term: ctx, follow: t.planAhead}
 	t.presence, t.interactive.added = newPresence(t.scheduleDue, s.log), newSignal()
 	return t
 }
@@ -88,7 +88,7 @@ func (t *term) propose(ctx context.Context, command *api.Command) (*api.Result, 
 
 func (s *server) lead(ctx context.Context) {
 	number, elected := s.raft.CurrentTerm(), time.Now()
-	t := s.newTerm(ctx, s.history, maxWaiting, func() lease.Instant { return time.Since(elected) })
+	t := s.newTerm(ctx, s.history, func() lease.Instant { return time.Since(elected) })
 	t.surroundings = live{s, &t.proposer, number}
 	t.unhurried = func() bool { return s.replica.view().ShapeCount() == 0 }
 	var loops sync.WaitGroup

@@ -70,7 +70,12 @@ func (w *world) depose() {
 	r.leader, r.pending = nil, nil
 	r.term++
 	if t := old.term; t != nil {
-		w.after(w.between(0, pick(w, 400*ms, 400*ms, w.lostAfter)), old.process, t.end)
+		// Raft tells a leader within its election timeout. No job's safety may rest on that, but agents stay with it until then.
+		unaware := 400 * ms
+		if !w.gentle && w.chance(0.3) {
+			unaware = w.lostAfter
+		}
+		w.after(w.between(0, unaware), old.process, t.end)
 	}
 }
 
