@@ -34,7 +34,7 @@ func TestMauiShowsJobsAndNodes(t *testing.T) {
 	maui(t, u, "showq -r", ` +1  R DEF .* n1 +3 .*`)
 	maui(t, u, "showq -i", ` +3 +\d+ .* high .*`, `Jobs: 3  Total Backlog:  20.00 ProcHours  \(5.00 Hours\)`)
 	maui(t, u, "showq -b", ` +2\[3\] .*limit.*`, ` +5 .*job 1.*`)
-	maui(t, u, "checkjob 1.server 3", `State: Running`, `\[n1:3\]`, `checking job 3`, `Creds: .* class:high  qos:q`, `Reservation '3' .*`, `job cannot run .*4 CPUs.*`)
+	maui(t, u, "checkjob 1.s1 3", `State: Running`, `\[n1:3\]`, `checking job 3`, `Creds: .* class:high  qos:q`, `Reservation '3' .*`, `job cannot run .*4 CPUs.*`)
 	maui(t, u, "showstart 3", `job 3 requires 4 procs for 1:00:00`, `Earliest start in +(00:5\d:\d\d|1:00:00) on .*`)
 	maui(t, u, "showbf", `  1 proc available for +(00:5\d:\d\d|1:00:00)`)
 	maui(t, u, "showbf -A -d 2:00:00", `no procs available`)
