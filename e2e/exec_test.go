@@ -34,7 +34,8 @@ func runInJob(t *testing.T, c *rig.Cluster, user rig.Client, request string, com
 	if result.Exit != 0 {
 		t.Fatalf("%s\noutput:\n%s", result, c.Read(output))
 	}
-	return c.Lines(output)
+	// Open MPI warns when a launcher's exec wins a race with its own setpgid, whichever the launcher is.
+	return slices.DeleteFunc(c.Lines(output), func(line string) bool { return strings.Contains(line, "plm:rsh: Warning: setpgid") })
 }
 
 // begin starts a client that the test ends, or waits for.
