@@ -100,6 +100,8 @@ func (t *Tree) New(limits Limits) (*Group, error) {
 
 // Release takes back a group that has no processes.
 func (t *Tree) Release(g *Group) {
+	// A group that was frozen while empty has had no kill to thaw it, and would halt the thread that next spawns into it.
+	g.SetFrozen(false)
 	if g.holder.reset() {
 		t.mu.Lock()
 		t.idle = append(t.idle, g)

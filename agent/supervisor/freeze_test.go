@@ -51,6 +51,17 @@ func TestSuspendedPartStandsStill(t *testing.T) {
 	})
 }
 
+func TestPartThatEndsFrozenAndEmptyHoldsUpNoOther(t *testing.T) {
+	eachContainment(t, func(r *rig) {
+		r.Prepare(1, r.spec())
+		r.suspend(1, 1)
+		r.Stop(1)
+		r.ended(1, api.Ending_ENDING_STOPPED, -1)
+		r.Start(2, r.spec(), r.launch("true"))
+		r.exited(2, 0)
+	})
+}
+
 func TestTaskWaitsForASuspensionToEnd(t *testing.T) {
 	r := newRig(t)
 	for placement, then := range []func(uint64){func(p uint64) { r.Suspend(p, 0) }, r.Stop} {
