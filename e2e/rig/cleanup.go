@@ -51,6 +51,7 @@ func (c *Cluster) endProcesses(toSupervisors syscall.Signal) (left []int) {
 				_ = syscall.Kill(pid, syscall.SIGKILL)
 			} else {
 				_ = syscall.Kill(pid, toSupervisors)
+				_ = syscall.Kill(pid, syscall.SIGCONT)
 			}
 		}
 	}
@@ -75,8 +76,8 @@ func tail(text string) string {
 
 func (c *Cluster) owns(pid int) bool { return slices.Contains(words(pid, "environ"), c.mark()) }
 
-// supervisor gives the pid of an agent's supervisor, or 0.
-func (d *Daemon) supervisor() int {
+// Supervisor gives the pid of an agent's supervisor, or 0.
+func (d *Daemon) Supervisor() int {
 	if pids := processes(func(pid int) bool { return supervises(pid, d.DataDir) }); len(pids) > 0 {
 		return pids[0]
 	}

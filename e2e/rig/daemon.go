@@ -157,7 +157,7 @@ func (d *Daemon) Upgrade() {
 	d.Terminate()
 	d.Start()
 	c.Await("the supervisor of "+d.Name+" to change its binary", func() bool {
-		pid := d.supervisor()
+		pid := d.Supervisor()
 		running, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
 		return d.Args[0] != "agent" || running == d.binary
 	})
@@ -200,14 +200,14 @@ func (d *Daemon) Wipe() {
 // AwaitNoSupervisor waits until the supervisor of an agent that is not running has seen its last job end.
 func (d *Daemon) AwaitNoSupervisor() {
 	d.cluster.t.Helper()
-	d.cluster.Await("the supervisor of "+d.Name+" to exit", func() bool { return d.supervisor() == 0 })
+	d.cluster.Await("the supervisor of "+d.Name+" to exit", func() bool { return d.Supervisor() == 0 })
 }
 
 // KillSupervisor ends an agent's supervisor with SIGKILL, leaving the agent and the jobs.
 func (d *Daemon) KillSupervisor() {
 	c := d.cluster
 	c.t.Helper()
-	pid := d.supervisor()
+	pid := d.Supervisor()
 	if pid == 0 {
 		c.t.Fatalf("%s has no supervisor", d.Name)
 	}

@@ -26,6 +26,9 @@ func (d *Daemon) SmallDisk(size string) Disk {
 	return Disk{c, filepath.Join("/proc", strconv.Itoa(d.disk), "root", d.DataDir, "filler")}
 }
 
+// Path gives a file in the data directory, as this process reaches it.
+func (d Disk) Path(name string) string { return filepath.Join(filepath.Dir(d.filler), name) }
+
 // Fill takes every byte that is left.
 func (d Disk) Fill() {
 	d.cluster.t.Helper()

@@ -71,22 +71,25 @@ func (c *Cluster) inside(holder int, script string) {
 // Split drops every packet between these daemons' hosts and all others, until Heal. It needs Options.Hosts and nft.
 func (c *Cluster) Split(side ...*Daemon) {
 	c.t.Helper()
-	var near []string
-	for _, d := range side {
+	rest := slices.DeleteFunc(slices.Clone(c.daemons), func(d *Daemon) bool { return slices.Contains(side, d) })
+	c.Drop(side, rest)
+	c.Drop(rest, side)
+}
+
+// Drop is a Split in one direction. Packets are dropped as they arrive, which gives no sender an error.
+func (c *Cluster) Drop(from, to []*Daemon) {
+	c.t.Helper()
+	var senders []string
+	for _, d := range from {
 		ip, _, _ := strings.Cut(d.Address, ":")
-		near = append(near, ip)
+		senders = append(senders, ip)
 	}
-	// Dropping what arrives, on both sides, gives no sender an error.
-	for _, d := range c.daemons {
-		from := "{ " + strings.Join(near, ", ") + " }"
-		if slices.Contains(side, d) {
-			from = "!= " + from
-		}
-		c.inside(d.host, fmt.Sprintf("nft 'table ip split { chain in { type filter hook input priority 0; iifname eth0 ip saddr %s drop; }; }'", from))
+	for _, d := range to {
+		c.inside(d.host, fmt.Sprintf("nft 'table ip split { chain in { type filter hook input priority 0; iifname eth0 ip saddr { %s } drop; }; }'", strings.Join(senders, ", ")))
 	}
 }
 
-// Heal undoes every Split.
+// Heal undoes every Split and Drop.
 func (c *Cluster) Heal() {
 	c.t.Helper()
 	for _, d := range c.daemons {
