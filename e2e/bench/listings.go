@@ -45,7 +45,7 @@ func (s *system) listing(jobs, samples int, command ...string) float64 {
 	if lines := strings.Count(s.must(s.user.Exec(command[0], command[1:]...)), "\n"); lines < jobs {
 		s.t.Fatalf("%q lists %d jobs, want %d", command, lines, jobs)
 	}
-	return repeated(samples, func() float64 { return timed(func() { s.run(s.t.ctx, command...) }) })
+	return repeated(samples, func() float64 { return timed(func() { s.run(s.t.Context(), command...) }) })
 }
 
 // qsubCost takes turns between the two commands, so that both meet the same queue.
@@ -53,8 +53,8 @@ func (s *system) qsubCost(samples int) float64 {
 	job := s.Script("job", "true")
 	qsub, submit := make([]float64, samples), make([]float64, samples)
 	for i := range samples {
-		qsub[i] = timed(func() { s.run(s.t.ctx, "qsub", job) })
-		submit[i] = timed(func() { s.run(s.t.ctx, "batchd", "submit", job) })
+		qsub[i] = timed(func() { s.run(s.t.Context(), "qsub", job) })
+		submit[i] = timed(func() { s.run(s.t.Context(), "batchd", "submit", job) })
 	}
 	return median(qsub) / median(submit)
 }
@@ -68,7 +68,7 @@ func (s *system) slowdown(queued, samples int, measure func() float64) float64 {
 		return measure()
 	}
 	quiet := repeated(samples, spaced)
-	ctx, stop := context.WithCancel(s.t.ctx)
+	ctx, stop := context.WithCancel(s.t.Context())
 	var polling sync.WaitGroup
 	defer polling.Wait()
 	defer stop()

@@ -57,8 +57,8 @@ func run(chosen []workload, withSlurm bool) (ok bool) {
 	fmt.Println("| Workload | batchd | Slurm | Ratio | Target | Met |\n|---|---:|---:|---:|---|---|")
 	ok = true
 	for _, w := range chosen {
-		measure := func(start func(*trial, workload) *system) figure {
-			f := attempt(ctx, func(t *trial) float64 { return w.measure(start(t, w).warm(w.nodes)) })
+		measure := func(start func(*rig.Trial, workload) *system) figure {
+			f := attempt(ctx, func(t *rig.Trial) float64 { return w.measure(start(t, w).warm(w.nodes)) })
 			ok = ok && !f.failed
 			return f
 		}

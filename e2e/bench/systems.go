@@ -16,7 +16,7 @@ var slurmUp string
 // system is a running scheduler. The workloads that compare use nothing but what both have.
 type system struct {
 	*rig.Cluster
-	t    *trial
+	t    *rig.Trial
 	user rig.Client
 	// submitCommand takes --array, --nodes and --output, which both spell alike.
 	submitCommand []string
@@ -32,7 +32,7 @@ type system struct {
 	agents []*rig.Daemon
 }
 
-func startBatchd(t *trial, w workload) *system {
+func startBatchd(t *rig.Trial, w workload) *system {
 	servers := 3
 	if w.nodes == 0 {
 		servers = 0
@@ -52,7 +52,7 @@ func startBatchd(t *trial, w workload) *system {
 }
 
 // startSlurm leaves Slurm's orphans to init. A harness that adopts them and does not reap them halves its throughput.
-func startSlurm(t *trial, w workload) *system {
+func startSlurm(t *rig.Trial, w workload) *system {
 	c := rig.New(t, rig.Options{})
 	script, dir := c.Write("slurm-up", slurmUp), filepath.Join(c.Dir, "slurm")
 	s := &system{Cluster: c, t: t, user: c.As(rig.Nobody).Env("SLURM_CONF=" + filepath.Join(dir, "slurm.conf")),

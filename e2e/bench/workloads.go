@@ -38,7 +38,7 @@ func workloads(scale scale) []workload {
 			}},
 		{name: "floor", title: "The floor: the same script in a bare loop, with no scheduler", unit: jobsPerSecond,
 			measure: func(s *system) float64 {
-				return s.throughput(members, func(job string) { share(members, func() { s.run(s.t.ctx, job) }) })
+				return s.throughput(members, func(job string) { share(members, func() { s.run(s.t.Context(), job) }) })
 			}},
 		{name: "latency", title: "Idle cluster, submit to first instruction, median",
 			nodes: 1, cpus: 64, timesSlurm: 20, measure: medianOf(samples, func(s *system) float64 { return s.latency() })},
