@@ -1718,7 +1718,7 @@ type Run struct {
 	Remaining uint32 `protobuf:"varint,7,opt,name=remaining" json:"remaining,omitempty"`
 	Stop      Stop   `protobuf:"varint,8,opt,name=stop,enum=batchd.v1.Stop" json:"stop,omitempty"`
 	StoppedBy string `protobuf:"bytes,9,opt,name=stopped_by,json=stoppedBy" json:"stopped_by,omitempty"`
-	// The first part to end decides the outcome, and ends the others.
+	// The first part to end decides the outcome, and ends the others. A lost part outweighs a script that failed.
 	Outcome     *Outcome  `protobuf:"bytes,10,opt,name=outcome" json:"outcome,omitempty"`
 	OutcomeNode string    `protobuf:"bytes,11,opt,name=outcome_node,json=outcomeNode" json:"outcome_node,omitempty"`
 	Output      *Location `protobuf:"bytes,12,opt,name=output" json:"output,omitempty"`

@@ -32,6 +32,24 @@ func TestTermsCountOnceAcknowledged(t *testing.T) {
 	}
 }
 
+func TestScriptThatFailsBeforeAnotherOfItsNodesIsLostRunsAgain(t *testing.T) {
+	for _, c := range []struct {
+		code    int32
+		noRerun bool
+		state   api.JobState
+		reason  string
+	}{{1, false, api.Pending, ""}, {1, true, api.Failed, api.ReasonNodeLost}, {0, false, api.Completed, ""}} {
+		r := newRig(t, "a", "b")
+		job := r.submit(&api.JobSpec{NoRerun: c.noRerun})
+		placement := r.place(job, "a", "b")
+		r.report("a", &api.Report{Placement: placement, Ready: true})
+		r.report("b", &api.Report{Placement: placement, Ready: true})
+		r.report("a", r.exited(placement, c.code))
+		r.changeLease(&api.LeaseChange{Node: "b", Change: &api.LeaseChange_LostIn{LostIn: r.m.state.Node("b").Session}})
+		r.expect(job, c.state, c.reason)
+	}
+}
+
 func TestNodeIsLostOnlyIfItHasNotReconnected(t *testing.T) {
 	r := newRig(t, "a")
 	again, once := r.submit(&api.JobSpec{}), r.submit(&api.JobSpec{NoRerun: true})

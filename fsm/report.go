@@ -101,7 +101,9 @@ func (m *Machine) partEnded(job *api.Job, h *api.Holding, outcome *api.Outcome) 
 	if run.Outcome == nil {
 		m.tellNodes(run, run.Parts)
 	}
-	if run.Outcome == nil || run.Outcome.Ending == api.Ending_ENDING_STOPPED && h.Rank == 0 {
+	// A script, as with mpirun, fails as soon as another of its nodes dies, which is long before that node is given up.
+	explains := outcome.Ending == api.Ending_ENDING_LOST && run.Outcome.GetEnding() == api.Ending_ENDING_EXITED && run.Outcome.GetExitCode() != 0
+	if run.Outcome == nil || run.Outcome.Ending == api.Ending_ENDING_STOPPED && h.Rank == 0 || explains {
 		run.Outcome, run.OutcomeNode = outcome, h.Part.Node
 	}
 	// Without permission no script can have started, so the job need not wait for its other parts.
