@@ -18,9 +18,9 @@ const (
 // request is a submission and what its script does.
 type request struct {
 	check.Submission
-	style         string
-	ticks, status int
-	flags         []string
+	style string
+	ticks int
+	flags []string
 }
 
 // load takes one step of the mixed load.
@@ -50,7 +50,7 @@ func (u *user) load() {
 	case lot < 80:
 		r.style = "untidy"
 	case lot < 85:
-		r.status, r.flags = 3, append(r.flags, "--retries", "1")
+		r.Status, r.flags = 3, append(r.flags, "--retries", "1")
 		r.NoRerun = false
 	}
 	u.request(&r)
@@ -110,7 +110,7 @@ func (u *user) request(r *request) string {
 	u.count(&u.offered, max(1, r.Members))
 	u.submit(name, &r.Submission, slices.Concat(r.flags, sizeFlags(r.Size), []string{
 		"--dir", dir, "--output", output + "/" + name,
-		"--", "sh", u.script, u.Path("ledger"), name, r.style, strconv.Itoa(r.ticks), strconv.Itoa(r.status), output + "/file",
+		"--", "sh", u.script, u.Path("ledger"), name, r.style, strconv.Itoa(r.ticks), strconv.Itoa(r.Status), output + "/file",
 	})...)
 	if r.Answer == check.Done {
 		u.count(&u.accepted, max(1, r.Members))

@@ -63,7 +63,7 @@ func (w *world) judge(violations []check.Violation) {
 		if counts[v.Kind]++; counts[v.Kind] <= maxShown {
 			fmt.Fprintf(w.report, "\n%s\n", v)
 			if v.ID != "" {
-				fmt.Fprint(w.report, w.Admin.Try("status", v.ID).Stdout)
+				fmt.Fprint(w.report, w.Admin.Try("status", v.ID).Stdout, w.Admin.Try("logs", v.ID).Stdout)
 			}
 		}
 	}

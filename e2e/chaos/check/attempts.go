@@ -120,7 +120,7 @@ func (j *judge) explainResults(traces map[string]*trace) {
 
 // explained reports whether a job ended in a way that it, its owner or a fault gave cause for.
 func explained(job Job, s *Submission, t *trace, blocked bool) bool {
-	exited := t.attempt == job.Attempt && t.status == strconv.Itoa(job.ExitCode)
+	exited := t.attempt == job.Attempt && t.status == strconv.Itoa(job.ExitCode) && job.ExitCode == s.Status
 	switch {
 	case t.attempt > job.Attempt:
 		return false

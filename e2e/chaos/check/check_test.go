@@ -40,7 +40,7 @@ func soundRun(t *testing.T, ledger string) Run {
 		Ledger: lines,
 		Submissions: map[string]*Submission{
 			"a":       {Answer: Done, ID: "1", Size: Size{1, 50, 1}},
-			"victim":  {Answer: Done, ID: "2", Size: Size{1, 50, 1}, Suspendable: true},
+			"victim":  {Answer: Done, ID: "2", Size: Size{1, 50, 1}, Suspendable: true, Status: 3},
 			"urgent":  {Answer: Unknown, Size: Size{1, 0, 0}, Preemptor: true},
 			"next":    {Answer: Done, ID: "4", Size: Size{2, 0, 0}, After: "a"},
 			"array":   {Answer: Done, ID: "5", Size: Size{1, 0, 0}, Members: 2, Cancelled: true},
@@ -108,6 +108,7 @@ func TestBadRecordsAreCaught(t *testing.T) {
 		"cancelled unasked":        {func(r *Run) { r.Submissions["array"].Cancelled = false }, "result"},
 		"held after a fault":       {func(r *Run) { r.Jobs[5].State = "held" }, "result"},
 		"rerunnable job failed":    {func(r *Run) { r.Jobs[1].Reason = "node-lost" }, "result"},
+		"a fault made it fail":     {func(r *Run) { r.Submissions["victim"].Status = 0 }, "result"},
 		"rerun without a cause":    {func(r *Run) { r.Jobs[0].Events = r.Jobs[0].Events[:1] }, "rerun"},
 		"rerun against its wish":   {func(r *Run) { r.Submissions["a"].NoRerun = true }, "rerun"},
 		"ran after a failure":      {func(r *Run) { r.Submissions["next"].After = "victim" }, "early"},

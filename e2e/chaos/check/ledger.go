@@ -64,6 +64,8 @@ type Submission struct {
 	ID string
 	// Members is zero unless it is an array.
 	Members int
+	// Status is what its script exits with when nothing goes wrong.
+	Status int
 	// After names the submission that must complete first.
 	After string
 	// A Suspendable job may lend its CPUs to a Preemptor.
