@@ -160,7 +160,7 @@ func (n *nemesis) round() {
 	// Some rounds freeze jobs, and some outlast the leases.
 	switch n.rounds++; n.rounds % 6 {
 	case 2:
-		lasting += lostAfter + 2*time.Second
+		lasting += lostAfter + 4*time.Second
 	case 5:
 		lasting = lostAfter/2 + n.upTo(lostAfter/2+time.Second)
 	}

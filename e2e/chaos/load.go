@@ -12,7 +12,7 @@ import (
 const (
 	maxMembers = 1000
 	// longTicks, at five a second, outlasts a lease, so that an attempt that was not frozen meets the next.
-	longTicks = 65
+	longTicks = 110
 )
 
 // request is a submission and what its script does.
@@ -33,7 +33,7 @@ func (u *user) load() {
 	case lot < 25:
 		r.Size, r.Members, r.ticks = check.Size{CPUs: 1}, u.membersDue(), 0
 		r.flags = append(r.flags, "--array", fmt.Sprintf("1-%d%s", r.Members, pick(u.rand, "", "", "%8")))
-	case lot < 33:
+	case lot < 31:
 		r.CPUs, r.ticks = 1, longTicks
 	case lot < 45:
 		r.style, r.ticks = "wide", pick(u.rand, 1, 3, 5, 10, 25)
