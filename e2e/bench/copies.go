@@ -19,9 +19,9 @@ func (s *system) copyJob(id string, n int) {
 		if err != nil {
 			s.t.Fatalf("%v", err)
 		}
-		like, err := c.GetJob(s.t.ctx, &api.GetJobRequest{Id: id, Contents: true})
+		like, err := c.GetJob(s.t.Context(), &api.GetJobRequest{Id: id, Contents: true})
 		for i := caller; i < n && err == nil; i += callers {
-			_, err = c.Submit(s.t.ctx, &api.SubmitRequest{Key: client.NewKey(), Spec: like.Job.Spec, Script: like.Script, Env: like.Env})
+			_, err = c.Submit(s.t.Context(), &api.SubmitRequest{Key: client.NewKey(), Spec: like.Job.Spec, Script: like.Script, Env: like.Env})
 		}
 		if err != nil {
 			s.t.Fatalf("%v", err)
