@@ -75,7 +75,7 @@ func (t *term) end() {
 		return
 	}
 	t.w.say("%s: its term ends", t.name)
-	t.over, t.head.term = true, nil
+	t.over, t.term = true, nil
 	t.leader.End()
 	t.runTasks()
 }

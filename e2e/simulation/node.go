@@ -88,7 +88,7 @@ func (d *daemon) supervise() bool {
 }
 
 func (d *daemon) crash() {
-	d.dead, d.node.agent = true, nil
+	d.dead, d.agent = true, nil
 	if s := d.stream; s != nil {
 		s.up.loseTail()
 		s.hangUp()

@@ -6,7 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	genuine "github.com/batchd/batchd/agent/supervisor"
+	actual "github.com/batchd/batchd/agent/supervisor"
 	"github.com/batchd/batchd/api"
 	"github.com/batchd/batchd/api/lease"
 )
@@ -16,7 +16,7 @@ import (
 type supervisor struct {
 	process
 	*node
-	log    genuine.SimulatedJournal
+	log    actual.SimulatedJournal
 	known  []*part
 	link   *link
 	lease  lease.Lease
@@ -61,7 +61,7 @@ func (n *node) startSupervisor() bool {
 	s := &supervisor{node: n}
 	s.lapse = alarm{w: n.w, on: &s.process, ring: s.judgeLease}
 	n.supervisor, n.journal[0].position, n.journal[1].position = s, 0, 0
-	log, states, err := genuine.OpenSimulatedJournal([2]genuine.JournalFile{n.journal[0], n.journal[1]}, n.w.rand.Uint32(), "the node restarted", n.Now())
+	log, states, err := actual.OpenSimulatedJournal([2]actual.JournalFile{n.journal[0], n.journal[1]}, n.w.rand.Uint32(), "the node restarted", n.Now())
 	s.log = log
 	for _, state := range states {
 		s.known = append(s.known, &part{state: proto.CloneOf(state), published: state})
@@ -80,7 +80,7 @@ func (s *supervisor) survives(err error) bool {
 // crash leaves the parts running, with nobody to freeze them, until the agent has started another supervisor.
 func (s *supervisor) crash() {
 	w, d := s.w, s.agent
-	s.dead, s.node.supervisor = true, nil
+	s.dead, s.supervisor = true, nil
 	s.link.news.loseTail()
 	s.link.news.send(func() {
 		d.logic.Unsupervised("its supervisor has ended")
@@ -90,7 +90,7 @@ func (s *supervisor) crash() {
 
 func (s *supervisor) exitIfIdle() {
 	if s.agent == nil && len(s.parts) == 0 {
-		s.dead, s.node.supervisor = true, nil
+		s.dead, s.supervisor = true, nil
 	}
 }
 
@@ -192,7 +192,7 @@ func (s *supervisor) stop(placement uint64, verdict *api.Outcome) {
 		s.w.checkUnwanted(s.name, placement)
 		p.disturbed = true
 	}
-	s.end(p, verdict, pick(s.w, s.w.lag(), s.w.lag(), s.w.between(0, genuine.Grace)))
+	s.end(p, verdict, pick(s.w, s.w.lag(), s.w.lag(), s.w.between(0, actual.Grace)))
 }
 
 // end lets the processes run for a grace, unless they are frozen.
