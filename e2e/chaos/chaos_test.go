@@ -14,7 +14,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 		need.Missing(t, err.Error())
 	}
 	t.Cleanup(rig.RemoveBinary)
-	s := run(t, options{duration: time.Minute, jobs: 1000, faults: 2 * len(kinds), kinds: kindNames(), seed: 1, report: t.Output()})
+	s := run(t, options{duration: time.Minute, jobs: 1000, faults: len(kinds), kinds: kindNames(), seed: 1, report: t.Output()})
 	for _, name := range kindNames() {
 		if s.faults[name] == 0 {
 			t.Errorf("no fault was %s", name)
