@@ -59,7 +59,7 @@ func (s *setting) outputPath(stream stream, written string) *api.OutputPath {
 	case !varies && !device:
 		full += s.Job.IndexSuffix()
 	}
-	return &api.OutputPath{Path: full, DefaultName: name}
+	return &api.OutputPath{Path: full, DefaultName: name, Replace: s.spec.ReplaceOutput && !device && s.Job.Run.GetAttempt() == 1}
 }
 
 // staging expands the paths of a list. A relative one starts at the job's directory on the node, and at home on the other host.

@@ -958,6 +958,8 @@ type JobSpec struct {
 	QosIsDefault bool `protobuf:"varint,39,opt,name=qos_is_default,json=qosIsDefault" json:"qos_is_default,omitempty"`
 	// The job starts from a login of shell, which reads the owner's profile.
 	Login bool `protobuf:"varint,50,opt,name=login" json:"login,omitempty"`
+	// The first attempt empties output files that exist.
+	ReplaceOutput bool `protobuf:"varint,52,opt,name=replace_output,json=replaceOutput" json:"replace_output,omitempty"`
 	// As in PBS Pro, a member's index follows a dot in its files' names, and is no part of its own name.
 	DottedIndex   bool `protobuf:"varint,51,opt,name=dotted_index,json=dottedIndex" json:"dotted_index,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1263,6 +1265,13 @@ func (x *JobSpec) GetQosIsDefault() bool {
 func (x *JobSpec) GetLogin() bool {
 	if x != nil {
 		return x.Login
+	}
+	return false
+}
+
+func (x *JobSpec) GetReplaceOutput() bool {
+	if x != nil {
+		return x.ReplaceOutput
 	}
 	return false
 }
@@ -2585,7 +2594,7 @@ const file_job_proto_rawDesc = "" +
 	"\aStaging\x12\x1b\n" +
 	"\tnode_path\x18\x01 \x01(\tR\bnodePath\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x1b\n" +
-	"\thost_path\x18\x03 \x01(\tR\bhostPath\"\xbc\t\n" +
+	"\thost_path\x18\x03 \x01(\tR\bhostPath\"\xe3\t\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x12\x18\n" +
@@ -2631,7 +2640,8 @@ const file_job_proto_rawDesc = "" +
 	"\rcharged_group\x18% \x01(\tR\fchargedGroup\x12\x16\n" +
 	"\x06groups\x18& \x01(\tR\x06groups\x12$\n" +
 	"\x0eqos_is_default\x18' \x01(\bR\fqosIsDefault\x12\x14\n" +
-	"\x05login\x182 \x01(\bR\x05login\x12!\n" +
+	"\x05login\x182 \x01(\bR\x05login\x12%\n" +
+	"\x0ereplace_output\x184 \x01(\bR\rreplaceOutput\x12!\n" +
 	"\fdotted_index\x183 \x01(\bR\vdottedIndex\"u\n" +
 	"\x05Event\x12\x17\n" +
 	"\atime_ns\x18\x01 \x01(\x03R\x06timeNs\x12)\n" +

@@ -373,7 +373,9 @@ type OutputPath struct {
 	// Absolute, with variables already expanded.
 	Path string `protobuf:"bytes,1,opt,name=path" json:"path,omitempty"`
 	// The file's name if path turns out to be a directory.
-	DefaultName   string `protobuf:"bytes,2,opt,name=default_name,json=defaultName" json:"default_name,omitempty"`
+	DefaultName string `protobuf:"bytes,2,opt,name=default_name,json=defaultName" json:"default_name,omitempty"`
+	// Empty the file first.
+	Replace       bool `protobuf:"varint,3,opt,name=replace" json:"replace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -420,6 +422,13 @@ func (x *OutputPath) GetDefaultName() string {
 		return x.DefaultName
 	}
 	return ""
+}
+
+func (x *OutputPath) GetReplace() bool {
+	if x != nil {
+		return x.Replace
+	}
+	return false
 }
 
 // Launch starts the script of a placement's first part.
@@ -1891,11 +1900,12 @@ const file_supervisor_proto_rawDesc = "" +
 	"\bterminal\x18\x05 \x01(\v2\x17.batchd.v1.TerminalSizeR\bterminal\"<\n" +
 	"\fTerminalSize\x12\x12\n" +
 	"\x04rows\x18\x01 \x01(\rR\x04rows\x12\x18\n" +
-	"\acolumns\x18\x02 \x01(\rR\acolumns\"C\n" +
+	"\acolumns\x18\x02 \x01(\rR\acolumns\"]\n" +
 	"\n" +
 	"OutputPath\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12!\n" +
-	"\fdefault_name\x18\x02 \x01(\tR\vdefaultName\"\xb8\x02\n" +
+	"\fdefault_name\x18\x02 \x01(\tR\vdefaultName\x12\x18\n" +
+	"\areplace\x18\x03 \x01(\bR\areplace\"\xb8\x02\n" +
 	"\x06Launch\x12,\n" +
 	"\aprogram\x18\x01 \x01(\v2\x12.batchd.v1.ProgramR\aprogram\x12\x16\n" +
 	"\x06script\x18\x02 \x01(\fR\x06script\x12\x14\n" +

@@ -3,7 +3,9 @@ package e2e
 import (
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/batchd/batchd/e2e/rig"
@@ -111,4 +113,18 @@ func TestResultsThatCannotBeStagedOutAreKept(t *testing.T) {
 	if data, err := os.ReadFile(kept[1] + "/out"); string(data) != "result\n" {
 		t.Errorf("the kept file has %q: %v", data, err)
 	}
+}
+
+func TestQsubReplacesOutputOnItsFirstAttemptOnly(t *testing.T) {
+	c, _ := oneNode(t, 1)
+	job := c.Script("job", "echo attempt $BATCHD_ATTEMPT")
+	var id string
+	for range 2 {
+		id = strings.TrimSpace(c.User.Output("qsub", "-d", c.Work, "-o", "log", "-e", "errors", job))
+		c.User.Run("wait", id)
+	}
+	c.User.Run("requeue", id)
+	c.User.Run("wait", id)
+	// The machine's login profile may print too.
+	wantLines(t, slices.DeleteFunc(c.Lines("log"), func(line string) bool { return !strings.HasPrefix(line, "attempt") }), "attempt 1", "attempt 2")
 }

@@ -36,6 +36,8 @@ func (e *Explainer) InFull(job *api.Job) *api.Explanation {
 		full.ExpectedStartNs, full.StartNote = job.NotBeforeNs, "at the earliest"
 	case why.Reason == api.ReasonPaused || why.Reason == api.ReasonDependency:
 		full.StartNote = "it is not in line yet"
+	case why.Reason == api.ReasonStartFailed:
+		full.StartNote = "it starts once a node can start it"
 	case fresh.pastLimitAlone(entry):
 		full.StartNote = "it waits for its limit to be raised"
 	case e.atOwnLimit(job):

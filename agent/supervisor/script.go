@@ -114,7 +114,7 @@ func (p *part) runWrapper() error {
 	wrapper, args := enterDir, []string{umaskOf(s.program), cmp.Or(s.program.Dir, "/"), "", "", "", ""}
 	for i, stream := range s.streams {
 		if stream.spool == "" {
-			wrapper += openStream(i+1, 3+2*i)
+			wrapper += openStream(i+1, 3+2*i, stream.Replace)
 			args[2+2*i], args[3+2*i] = stream.Path, stream.DefaultName
 			continue
 		}

@@ -49,9 +49,12 @@ const (
 )
 
 // openStream opens descriptor fd on the path in argument n. With command, a failed redirection does not end the shell.
-func openStream(fd, n int) string {
-	open := func(path string) string {
-		return fmt.Sprintf(`[ ! -s %[1]s ] || { printf %[2]s; command -p wc -c <%[1]s; } >&3 2>/dev/null; command exec %[3]d>>%[1]s`, path, saidSize(fd), fd)
+func openStream(fd, n int, replace bool) string {
+	open := func(path string) (text string) {
+		if replace {
+			text = fmt.Sprintf(`[ ! -f %[1]s ] || true 2>/dev/null >%[1]s; `, path)
+		}
+		return text + fmt.Sprintf(`[ ! -s %[1]s ] || { printf %[2]s; command -p wc -c <%[1]s; } >&3 2>/dev/null; command exec %[3]d>>%[1]s`, path, saidSize(fd), fd)
 	}
 	return fmt.Sprintf(`if [ -d "$%d" ]; then echo %s >&3; %s; else %s; fi || { echo %s >&3; exit 1; }; `,
 		n, saidIsDir(fd), open(fmt.Sprintf(`"$%d/$%d"`, n, n+1)), open(fmt.Sprintf(`"$%d"`, n)), saidCannotOpen(fd))

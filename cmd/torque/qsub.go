@@ -40,7 +40,7 @@ func qsub(ctx context.Context, c *Call) error {
 	if err != nil {
 		return err
 	}
-	s := &submission{Draft: steps.NewDraft(&api.JobSpec{SubmitDir: from.Dir, Login: true}, from), call: c, prefix: pbs.DefaultPrefix}
+	s := &submission{Draft: steps.NewDraft(&api.JobSpec{SubmitDir: from.Dir, Login: true, ReplaceOutput: true}, from), call: c, prefix: pbs.DefaultPrefix}
 	s.TwoStreams = true
 	s.RecordOrigin()
 	if prefix, set := os.LookupEnv("PBS_DPREFIX"); set {
