@@ -29,19 +29,18 @@ func (s *system) copyJob(id string, n int) {
 	})
 }
 
-// dialAs connects from a thread that has become another user, and that ends with its goroutine.
-func dialAs(user rig.Account, socket string) (c *client.Client, err error) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		runtime.LockOSThread()
+// dialAs connects while its thread is another user. The thread must live on, since daemons that it started would die with it.
+func dialAs(user rig.Account, socket string) (*client.Client, error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	become := func(uid int) unix.Errno {
 		const unchanged = math.MaxUint32
-		if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, unchanged, uintptr(user.UID), unchanged); errno != 0 {
-			err = errno
-			return
-		}
-		c, err = client.Dial(socket)
-	}()
-	<-done
-	return c, err
+		_, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, unchanged, uintptr(uid), unchanged)
+		return errno
+	}
+	if errno := become(user.UID); errno != 0 {
+		return nil, errno
+	}
+	defer func() { _ = become(0) }()
+	return client.Dial(socket)
 }
